@@ -1,0 +1,1 @@
+"""Held-out and online quantile correction."""

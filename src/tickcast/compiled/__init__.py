@@ -1,0 +1,1 @@
+"""What all Numba code shares: decorators, the disk cache and structs."""

@@ -1,0 +1,190 @@
+"""Sizes, quantile levels and fit options. No heavy imports: the command line reads this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import date
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any
+
+from tickcast.errors import ConfigError
+
+DEFAULT_LEVELS = (0.01, 0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9, 0.95, 0.99)
+MARKET_TARGETS = ("price", "low", "high", "volatility", "volume")
+MAX_LEVELS = 255
+MAX_CATEGORIES = 1_000_000
+
+# Smallest and largest value of each size. The largest keep the engine's 32-bit sums exact.
+SIZE_LIMITS = {
+    "hidden_dim": (1, 2048),
+    "prediction_horizon": (1, 1024),
+    "lookback": (1, 8192),
+    "num_static_features": (0, 4096),
+    "num_historical_features": (1, 4096),
+    "num_known_features": (0, 4096),
+    "num_layers": (1, 16),
+    "num_heads": (1, 64),
+}
+
+
+def option(default: Any, text: str) -> Any:
+    """A dataclass field that is also a command-line option, with `text` as its help."""
+    return field(default=default, metadata={"help": text})
+
+
+def pick(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    """The entries of `options` that are fields of the dataclass `kind`."""
+    return {f.name: options[f.name] for f in fields(kind) if f.name in options}
+
+
+def check_size(name: str, value: Any, low: int, high: int) -> int:
+    """`value` as an int, if it is a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ConfigError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)
+
+
+def check_levels(levels: Sequence[Any]) -> tuple[float, ...]:
+    """`levels` as a tuple, if they rise strictly between 0 and 1."""
+    check_size("the number of quantile levels", len(levels), 1, MAX_LEVELS)
+    numbers = all(isinstance(level, Real) for level in levels)
+    if not numbers or not all(a < b for a, b in pairwise((0, *levels, 1))):
+        raise ConfigError(f"quantile levels must rise strictly between 0 and 1, not {list(levels)}")
+    return tuple(float(level) for level in levels)
+
+
+@dataclass(frozen=True)
+class TFTConfig:
+    """The sizes of a network.
+
+    Give `levels`, or `num_quantiles=n` for the levels i/(n+1), or neither for `DEFAULT_LEVELS`.
+    The last `len(*_categories)` columns of each input are categorical: they hold codes from 0
+    (unknown) to one less than the size given there, and count towards `num_*_features`.
+    """
+
+    hidden_dim: int = 128
+    prediction_horizon: int = 10
+    num_quantiles: int = 0
+    lookback: int = 60
+    num_static_features: int = 5
+    num_historical_features: int = 210
+    num_known_features: int = 10
+    num_layers: int = 2
+    num_heads: int = 4
+    dropout: float = 0.1
+    levels: tuple[float, ...] = ()
+    static_categories: tuple[int, ...] = ()
+    historical_categories: tuple[int, ...] = ()
+    known_categories: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        clean: dict[str, Any] = {
+            name: check_size(name, getattr(self, name), *limits) for name, limits in SIZE_LIMITS.items()
+        }
+        count = check_size("num_quantiles", self.num_quantiles, 0, MAX_LEVELS)
+        even = tuple((i + 1) / (count + 1) for i in range(count))
+        clean["levels"] = check_levels(tuple(self.levels) or even or DEFAULT_LEVELS)
+        clean["num_quantiles"] = len(clean["levels"])
+        if count not in (0, clean["num_quantiles"]):
+            raise ConfigError(f"num_quantiles is {count}, but {len(self.levels)} levels were given")
+        if not 0 <= self.dropout < 1:
+            raise ConfigError(f"dropout must be at least 0 and below 1, not {self.dropout!r}")
+        for kind in ("static", "historical", "known"):
+            name = f"{kind}_categories"
+            clean[name] = tuple(check_size(name, n, 1, MAX_CATEGORIES) for n in getattr(self, name))
+            if len(clean[name]) > clean[f"num_{kind}_features"]:
+                raise ConfigError(f"{name} lists more columns than num_{kind}_features")
+        for name, value in clean.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def head_dim(self) -> int:
+        """Width of each attention head's queries and keys, and of the values that all share."""
+        return -(-self.hidden_dim // self.num_heads)
+
+    @property
+    def center(self) -> int:
+        """Index of the level nearest the median: the head builds the others outward from it."""
+        return min(range(self.num_quantiles), key=lambda i: round(abs(self.levels[i] - 0.5), 12))
+
+
+def embedding_dim(categories: int) -> int:
+    """How many real columns stand for a categorical input with this many codes."""
+    return min(8, max(2, categories.bit_length()))
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """Everything that steers a fit. Each field is a keyword of `fit` and a command-line option."""
+
+    until: str | date | int | None = option(None, "Fit on data before this time only.")
+    target: tuple[str, ...] = option((), f"{', '.join(MARKET_TARGETS)}, or panel columns. Default: price.")
+    horizon: int = option(10, "Steps to forecast.")
+    lookback: int = option(60, "Bars that attention sees, and the warm-up.")
+    levels: tuple[float, ...] = option(DEFAULT_LEVELS, "Quantile levels.")
+    features: str = option("compact", "Market inputs: compact or wide.")
+    calendar: str | None = option(None, "A pandas_market_calendars name, or none. Default: by symbol.")
+    validation: float = option(0.15, "The share of the span, at its end, that is held out.")
+    hidden: int = option(32, "Hidden size.")
+    layers: int = option(2, "LSTM layers.")
+    heads: int = option(2, "Attention heads.")
+    dropout: float = option(0.1, "Dropout rate.")
+    learning_rate: float = option(3e-3, "AdamW's learning rate.")
+    weight_decay: float = option(0.05, "AdamW's weight decay.")
+    batch_size: int = option(32, "Segments per step, over all ranks.")
+    patience: int = option(6, "Validations without progress before stopping.")
+    max_time: float | None = option(None, "Seconds to fit. Default: 300, or no limit with --max-steps.")
+    max_steps: int | None = option(None, "Optimiser steps to stop after.")
+    seed: int = option(0, "Seed of the weights and the batches.")
+    device: str = option("auto", "auto, cpu or cuda.")
+    checkpoint: str | None = option(None, "File that holds the run's progress.")
+    resume: bool = option(False, "Go on from the checkpoint.")
+    init: str | None = option(None, "A model file to fine-tune.")
+    progress: bool = option(True, "Show progress on stderr.")
+
+    def __post_init__(self) -> None:
+        target = (self.target,) if isinstance(self.target, str) else tuple(self.target)
+        object.__setattr__(self, "target", target)
+        object.__setattr__(self, "levels", check_levels(tuple(self.levels)))
+        for name, size in _NETWORK_SIZES.items():
+            check_size(name, getattr(self, name), *SIZE_LIMITS[size])
+        check_size("batch_size", self.batch_size, 1, 1 << 20)
+        check_size("patience", self.patience, 1, 1 << 30)
+        check_size("seed", self.seed, 0, (1 << 32) - 1)
+        if self.max_steps is not None:
+            check_size("max_steps", self.max_steps, 1, 1 << 40)
+        for name, valid, rule in (
+            ("features", self.features in ("compact", "wide"), "compact or wide"),
+            ("validation", 0 < self.validation < 1, "between 0 and 1"),
+            ("dropout", 0 <= self.dropout < 1, "at least 0 and below 1"),
+            ("learning_rate", self.learning_rate > 0, "positive"),
+            ("weight_decay", self.weight_decay >= 0, "at least 0"),
+            ("max_time", self.max_time is None or self.max_time > 0, "positive"),
+        ):
+            if not valid:
+                raise ConfigError(f"{name} must be {rule}, not {getattr(self, name)!r}")
+
+    @property
+    def time_limit(self) -> float:
+        """Seconds that the fit may take. A step count alone sets none, so that it repeats exactly."""
+        return self.max_time or (float("inf") if self.max_steps else 300.0)
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        """The panel columns to forecast; empty for a market target."""
+        return () if len(self.target) == 1 and self.target[0] in MARKET_TARGETS else self.target
+
+    @property
+    def network_sizes(self) -> dict[str, Any]:
+        """The fields of `TFTConfig` that these options set."""
+        sizes = {size: getattr(self, name) for name, size in _NETWORK_SIZES.items()}
+        return sizes | {"dropout": self.dropout, "levels": self.levels}
+
+
+_NETWORK_SIZES = {
+    "horizon": "prediction_horizon",
+    "lookback": "lookback",
+    "hidden": "hidden_dim",
+    "layers": "num_layers",
+    "heads": "num_heads",
+}

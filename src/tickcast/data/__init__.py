@@ -1,0 +1,1 @@
+"""Files and frames to clean series: DBN, tables, resampling, futures rolls and schedules."""

@@ -1,0 +1,1 @@
+"""The INT8 runtime. It never imports torch."""

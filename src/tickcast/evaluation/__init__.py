@@ -1,0 +1,1 @@
+"""Scores, tests, baselines, walk-forward backtests and the report."""

@@ -1,0 +1,1 @@
+"""The fitted model: predict, stream, explain, and its file."""

@@ -1,0 +1,1 @@
+"""Streams fed by real feeds: records in, snapshots out."""

@@ -1,0 +1,1 @@
+"""The FP32 Temporal Fusion Transformer and its loss, in PyTorch."""

@@ -1,0 +1,1 @@
+"""Bars to forecasts: the one pipeline that `predict` and streams share."""

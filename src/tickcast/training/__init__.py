@@ -1,0 +1,1 @@
+"""Fitting, resuming, tuning and distributed runs."""
