@@ -1,0 +1,108 @@
+"""How to read data, and how intervals and times are spelled. No heavy imports."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from numbers import Integral
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from tickcast.config import option
+from tickcast.errors import ConfigError
+
+SECOND = 1_000_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MAX_TIME = (1 << 63) - 1
+
+_UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": SECOND // 1000}
+_UNIT_NAMES = {"min": "m", "minute": "m", "sec": "s", "second": "s", "hour": "h", "day": "d", "week": "w"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Everything that steers reading. Each field is a keyword of `read` and a command-line option."""
+
+    interval: str | None = option(None, "Bar size, such as 30s, 5m, 1h or 1d. Default: that of the data.")
+    tz: str | None = option(None, "Zone of stamps that name none, such as America/Chicago. Default: UTC.")
+    dayfirst: bool | None = option(None, "Whether 01/02/2024 is 1 February, where the file does not show.")
+    decimal: str | None = option(None, "The decimal mark, . or , where the file does not show.")
+    keep: str | None = option(None, "Which of conflicting rows for one stamp to keep: first or last.")
+    repeated_hour: str | None = option(None, "Which hour a stamp is in as clocks go back: first or last.")
+    time: str | None = option(None, "The column of stamps. Default: found by name.")
+    series: str | None = option(None, "The column that names each series. Default: found by name.")
+    name: str | None = option(None, "The series of data with no such column. Default: the file's name.")
+    static: tuple[str, ...] = option((), "Input columns that are fixed for each series.")
+    known: tuple[str, ...] = option((), "Input columns that are known ahead of time.")
+    observed: tuple[str, ...] = option((), "Input columns that are known up to the origin.")
+
+    def __post_init__(self) -> None:
+        for role in ("static", "known", "observed"):
+            names = getattr(self, role)
+            object.__setattr__(self, role, (names,) if isinstance(names, str) else tuple(names or ()))
+        for column in self.columns:
+            if self.columns.count(column) > 1:
+                raise ConfigError(f"column {column!r} is named twice in static, known and observed")
+        ends = ("first", "last")
+        for name, choices in (("decimal", (".", ",")), ("keep", ends), ("repeated_hour", ends)):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise ConfigError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
+        if self.interval is not None:
+            parse_interval(self.interval)
+        if self.tz is not None:
+            try:
+                ZoneInfo(self.tz)
+            except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+                raise ConfigError(f"unknown time zone {self.tz!r}; use a name like America/Chicago") from None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The user's input columns: static, then known, then observed."""
+        return (*self.static, *self.known, *self.observed)
+
+    @property
+    def interval_ns(self) -> int | None:
+        """The bar size that was asked for, in nanoseconds."""
+        return None if self.interval is None else parse_interval(self.interval)
+
+
+def parse_interval(text: str) -> int:
+    """Nanoseconds in an interval such as `30s`, `5m`, `5min`, `1h`, `1d` or `1w`."""
+    match = re.fullmatch(r"(\d{1,9}) ?([a-zA-Z]+)", str(text).strip())
+    # A capital M is a month to pandas and to most exchanges: it must not pass for a minute.
+    if match and match[2] != "M":
+        word = match[2].lower()
+        count = int(match[1]) * _UNITS.get(_UNIT_NAMES.get(word.removesuffix("s"), word), 0)
+        if 0 < count <= 366 * DAY:
+            return count
+    raise ConfigError(f"interval must be like 30s, 5m, 1h, 1d or 1w, and at most 366d, not {text!r}")
+
+
+def format_interval(nanoseconds: int) -> str:
+    """An interval in its largest whole unit, as `parse_interval` reads it."""
+    whole = (f"{nanoseconds // size}{unit}" for unit, size in _UNITS.items() if nanoseconds % size == 0)
+    return next(whole, f"{nanoseconds}ns")
+
+
+def parse_time(value: str | date | int) -> int:
+    """Nanoseconds since 1970 UTC. Text is ISO 8601, a bare date is 00:00, and a naive time is UTC."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        nanoseconds = int(value)
+    else:
+        try:
+            moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
+            elapsed = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH
+            nanoseconds = elapsed // timedelta(microseconds=1) * 1000
+        except (ValueError, TypeError):
+            raise ConfigError(f"{value!r} is not a time like 2025-04-01 or 2025-04-01T13:30:00Z") from None
+    if abs(nanoseconds) > MAX_TIME:
+        raise ConfigError(f"{value!r} is outside the years 1678 to 2261")
+    return nanoseconds
+
+
+def format_time(nanoseconds: int) -> str:
+    """A stamp in UTC for a message, as `parse_time` reads it."""
+    moment = EPOCH + timedelta(microseconds=int(nanoseconds) // 1000)
+    return moment.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
