@@ -1,0 +1,52 @@
+"""The `tickcast` command: its subcommands, and one clear message for each mistake."""
+
+import os
+import sys
+import warnings
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from tickcast import __version__
+from tickcast.cli.flags import spread_lists
+from tickcast.config import FitOptions
+from tickcast.data.options import ReadOptions
+from tickcast.errors import TickcastError
+
+COMMANDS = ("demo", "bars", "fit", "predict", "backtest", "stream", "export", "tune", "inspect", "bench")
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for _name in COMMANDS:
+    if find_spec(f"tickcast.cli.{_name}"):
+        app.command()(getattr(import_module(f"tickcast.cli.{_name}"), _name))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"tickcast {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Calibrated quantile forecasts for market data, served in INT8 in microseconds."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. Results go to stdout; progress, warnings and errors go to stderr."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            app(spread_lists(arguments, FitOptions, ReadOptions), prog_name="tickcast")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+    except (TickcastError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None

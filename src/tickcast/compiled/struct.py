@@ -1,0 +1,153 @@
+"""Structs: named scalars and array pointers that reach compiled code as one address.
+
+Numba's dispatch costs time per array argument, and its arrays are slow to compile. A struct avoids
+both. Declare fields as annotations, build one in Python, and hand `.address` to an `entry`::
+
+    class Totals(Struct):
+        count: int
+        values: F64
+
+    @entry
+    def add(totals: Totals, value: float) -> None:
+        totals.values[totals.count] = value
+        totals.count += 1
+
+    add(Totals(count=0, values=np.zeros(8)).address, 1.5)
+
+In compiled code an array field is a bare pointer: it has no length and no bounds check, and is indexed
+flat. In Python it is the array itself, which the struct keeps alive.
+"""
+
+from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numpy.typing import NDArray
+
+F32 = NDArray[np.float32]
+F64 = NDArray[np.float64]
+I8 = NDArray[np.int8]
+U8 = NDArray[np.uint8]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+
+_SLOT = 8  # bytes per field
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, type(None): types.void}
+
+
+class StructType(types.Type):
+    """Numba's type for a pointer to a `Struct`."""
+
+    def __init__(self, name: str, fields: dict[str, Any]) -> None:
+        self.fields = fields
+        super().__init__(f"Struct({name})")
+
+
+def numba_type(annotation: Any) -> Any:
+    """Numba's type for `int`, `float`, `bool`, `None`, an array alias or a struct class."""
+    if annotation in _SCALARS:
+        return _SCALARS[annotation]
+    if get_origin(annotation) is np.ndarray:
+        return types.CPointer(from_dtype(_dtype(annotation)))
+    return annotation.numba_type
+
+
+def _dtype(annotation: Any) -> np.dtype[Any]:
+    return np.dtype(get_args(get_args(annotation)[1])[0])
+
+
+class Struct:
+    """Base of all structs. Fields are `int`, `float`, an array alias such as `F32`, or a struct."""
+
+    numba_type: ClassVar[StructType]
+    _fields: ClassVar[dict[str, tuple[int, Any]]]  # slot, and int, float, a dtype or a struct class
+    _slots: I64
+    address: int
+
+    def __init_subclass__(cls) -> None:
+        own = get_type_hints(Struct)
+        hints = {name: hint for name, hint in get_type_hints(cls).items() if name not in own}
+        cls._fields = {
+            name: (slot, _dtype(hint) if get_origin(hint) else hint)
+            for slot, (name, hint) in enumerate(hints.items())
+        }
+        fields = {name: numba_type(hint) for name, hint in hints.items()}
+        cls.numba_type = StructType(f"{cls.__module__}.{cls.__qualname__}", fields)
+
+    def __init__(self, **values: Any) -> None:
+        if values.keys() != self._fields.keys():
+            raise TypeError(f"{type(self).__name__} differs in {sorted(values.keys() ^ self._fields.keys())}")
+        slots = np.zeros(len(values), np.int64)
+        vars(self).update(_slots=slots, address=slots.ctypes.data)
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        slot, kind = self._fields[name]
+        if isinstance(kind, np.dtype):
+            if value.dtype != kind or not value.flags.c_contiguous:
+                raise TypeError(f"{type(self).__name__}.{name} must be a contiguous {kind} array")
+            self._slots[slot], vars(self)[name] = value.ctypes.data, value
+        elif kind in (int, float):
+            self._slots.view(np.int64 if kind is int else np.float64)[slot] = value
+        elif isinstance(value, kind):
+            self._slots[slot], vars(self)[name] = value.address, value
+        else:
+            raise TypeError(f"{type(self).__name__}.{name} must be a {kind.__name__}")
+
+    def __getattr__(self, name: str) -> Any:
+        # Only scalars come here. Compiled code may have changed them, so read the memory.
+        if name not in self._fields:
+            raise AttributeError(name)
+        slot, kind = self._fields[name]
+        return self._slots.view(np.int64 if kind is int else np.float64)[slot].item()
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")
+
+
+@register_model(StructType)
+class _StructModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: StructType) -> None:
+        super().__init__(manager, kind, ir.IntType(8).as_pointer())
+
+
+@infer_getattr
+class _StructAttribute(AttributeTemplate):
+    key = StructType
+
+    def generic_resolve(self, kind: StructType, name: str) -> Any:
+        return kind.fields.get(name)
+
+
+def _field(context: Any, builder: Any, kind: StructType, struct: Any, name: str) -> Any:
+    at = builder.gep(struct, [ir.IntType(64)(_SLOT * list(kind.fields).index(name))])
+    return builder.bitcast(at, context.get_value_type(kind.fields[name]).as_pointer())
+
+
+@lower_getattr_generic(StructType)
+def _get(context: Any, builder: Any, kind: StructType, struct: Any, name: str) -> Any:
+    return builder.load(_field(context, builder, kind, struct, name))
+
+
+@lower_setattr_generic(StructType)
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    kind, given = signature.args
+    value = context.cast(builder, args[1], given, kind.fields[name])
+    builder.store(value, _field(context, builder, kind, args[0], name))
+
+
+@unbox(StructType)
+def _from_address(kind: Any, address: Any, c: Any) -> Any:
+    pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), c.context.get_value_type(kind))
+    return NativeValue(pointer, is_error=c.pyapi.c_api_error())
+
+
+@intrinsic
+def shifted(_: Any, pointer: Any, count: Any) -> Any:
+    """In compiled code, the pointer `count` elements further on."""
+    return pointer(pointer, types.intp), lambda context, builder, _, args: builder.gep(args[0], [args[1]])

@@ -1,0 +1,130 @@
+"""Atomic writes, and the checksummed container of models, snapshots and checkpoints."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import safetensors
+from numpy.typing import NDArray
+from safetensors.numpy import save
+
+from tickcast.errors import ConfigError, ModelError
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 4 << 30
+_KEY = "tickcast"
+
+PathLike = str | os.PathLike[str]
+Tensors = dict[str, NDArray[Any]]
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output path now, rather than after the work that would fill it."""
+    target = Path(path)
+    if target.is_dir():
+        raise ConfigError(f"cannot write {target}: it is a folder")
+    if not target.parent.is_dir():
+        raise ConfigError(f"cannot write {target}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise ConfigError(f"cannot write {target}: its folder is read-only")
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path to write to. It replaces `path` only once it is whole and on disk."""
+    check_writable(path)
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ConfigError(f"cannot write {path}: it is not a regular file")
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def checksum(meta: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> str:
+    """SHA-256 over the metadata and every tensor's name, type, shape and bits."""
+    digest = hashlib.sha256(orjson.dumps(meta, option=orjson.OPT_SORT_KEYS))
+    for name in sorted(tensors):
+        digest.update(orjson.dumps([name, tensors[name].dtype.str, tensors[name].shape]))
+        digest.update(tensors[name].tobytes())
+    return digest.hexdigest()
+
+
+def save_tensors(
+    path: PathLike, kind: str, meta: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]
+) -> None:
+    """Write `tensors` and the JSON-able `meta` atomically, as one safetensors file of `kind`."""
+    # The library writes an array's memory as it lies, whatever its strides.
+    arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    header = {"kind": kind, "version": FORMAT_VERSION, "meta": meta}
+    text = orjson.dumps(header | {"sha256": checksum(header, arrays)}).decode()
+    with atomic(path) as partial:
+        partial.write_bytes(save(arrays, {_KEY: text}))
+
+
+def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
+    """The metadata and tensors of a file of `kind`, once its version and checksum hold."""
+    if not Path(path).is_file():
+        raise ModelError(f"there is no {kind} file at {path}")
+    if Path(path).stat().st_size > MAX_FILE_BYTES:
+        raise ModelError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB, the limit for a {kind} file")
+    try:
+        with safetensors.safe_open(os.fspath(path), "np") as file:
+            header = _header(path, kind, file.metadata() or {})
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, orjson.JSONDecodeError, TypeError, AttributeError) as error:
+        raise ModelError(f"{path} is truncated, damaged or not a tickcast {kind} file ({error})") from error
+    if header.pop("sha256", None) != checksum(header, tensors) or not isinstance(header.get("meta"), dict):
+        raise ModelError(f"{path} is damaged: its checksum does not match its contents")
+    return header["meta"], tensors
+
+
+def _header(path: PathLike, kind: str, metadata: Mapping[str, str]) -> dict[str, Any]:
+    if _KEY not in metadata:
+        raise ModelError(f"{path} is a safetensors file, but not a tickcast {kind} file")
+    header = orjson.loads(metadata[_KEY])
+    if header.get("kind") != kind:
+        raise ModelError(f"{path} is a tickcast {header.get('kind')} file, not a {kind} file")
+    if header.get("version") != FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has format version {header.get('version')}, and this tickcast reads version "
+            f"{FORMAT_VERSION}: upgrade tickcast"
+        )
+    return header
+
+
+def prefixed(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
+    """`tensors`, each named `prefix/name`."""
+    return {f"{prefix}/{name}": array for name, array in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
+    """The inverse of `prefixed`: the tensors named `prefix/name`, by name."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): array for name, array in tensors.items() if name.startswith(start)}
+
+
+def checked(
+    tensors: Mapping[str, NDArray[Any]], name: str, dtype: Any, shape: tuple[int | None, ...]
+) -> NDArray[Any]:
+    """The untrusted tensor `name`, if it is finite and has this type and shape (None is any size)."""
+    if name not in tensors:
+        raise ModelError(f"the tensor {name} is missing")
+    array = tensors[name]
+    fits = array.ndim == len(shape) and all(b in (a, None) for a, b in zip(array.shape, shape, strict=True))
+    if array.dtype != dtype or not fits:
+        raise ModelError(f"the tensor {name} is {array.dtype} {array.shape}, not {np.dtype(dtype)} {shape}")
+    if not np.isfinite(array).all():
+        raise ModelError(f"the tensor {name} holds NaN or Inf")
+    return array
