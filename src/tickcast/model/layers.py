@@ -1,0 +1,168 @@
+"""The building blocks of the Temporal Fusion Transformer (Lim et al. 2021)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tickcast.config import TFTConfig, embedding_dim
+from tickcast.errors import InputError
+from tickcast.model.checks import Array, as_input
+
+
+class Inputs(nn.Module):
+    """Standardizes the real columns and appends an embedding of each categorical one.
+
+    No columns at all become one column of zeros, so that no later layer has a special case.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, columns: int, categories: tuple[int, ...]) -> None:
+        super().__init__()
+        self.columns, self.categories = columns, categories
+        self.reals = columns - len(categories)
+        self.widths = [1] * self.reals + [embedding_dim(size) for size in categories]
+        self.width = max(1, sum(self.widths))
+        self.register_buffer("mean", torch.zeros(self.reals))
+        self.register_buffer("scale", torch.ones(self.reals))
+        self.embeddings = nn.ModuleList(nn.Embedding(size, embedding_dim(size)) for size in categories)
+        for table in self.embeddings.parameters():
+            nn.init.normal_(table, std=0.3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.columns:
+            return x.new_zeros(*x.shape[:-1], 1)
+        real = (x[..., : self.reals] - self.mean) / self.scale
+        embedded = [table(x[..., self.reals + i].long()) for i, table in enumerate(self.embeddings)]
+        return torch.cat([real, *embedded], -1) if embedded else real
+
+    @torch.no_grad()
+    def standardize(self, name: str, samples: Array) -> None:
+        """Take each real column's mean and standard deviation from `samples[...,columns]`."""
+        x = as_input(name, samples, self.mean)
+        if x.shape[-1:] != (self.columns,) or 0 in x.shape[:-1]:
+            raise InputError(f"{name} must hold rows of width {self.columns}, not shape {list(x.shape)}")
+        if self.reals:
+            deviation, mean = torch.std_mean(x.reshape(-1, self.columns)[:, : self.reals], 0, correction=0)
+            self.mean.copy_(mean)
+            # A constant column keeps its units: dividing by rounding noise would blow up later values.
+            self.scale.copy_(deviation.where(deviation > 1e-6 * mean.abs(), 1.0))
+
+    def by_variable(self, weights: Tensor) -> np.ndarray:
+        """Sum `weights[width]` over the columns of each embedding."""
+        variable = np.repeat(np.arange(self.columns), self.widths)
+        return np.bincount(variable, weights.numpy()[: len(variable)])
+
+
+class Gate(nn.Module):
+    """Gate, add and normalize: LayerNorm(residual + a * sigmoid(b)), where [a, b] = Linear(x)."""
+
+    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(inputs, 2 * outputs)
+        self.norm = nn.LayerNorm(outputs)
+
+    def forward(self, x: Tensor, residual: Tensor) -> Tensor:
+        return self.norm(residual + functional.glu(self.linear(self.dropout(x))))
+
+
+class GatedResidual(nn.Module):
+    """The gated residual network: Gate(ELU(Linear(x) + Linear(context)), x).
+
+    The paper has one more Linear just before the gate's own. Two in a row are one, so it is left out.
+    """
+
+    def __init__(self, width: int, config: TFTConfig, *, context: bool = False) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, config.hidden_dim)
+        self.context = nn.Linear(config.hidden_dim, config.hidden_dim, bias=False) if context else None
+        self.gate = Gate(config.hidden_dim, width, config.dropout)
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        hidden = self.linear(x)
+        if self.context is not None:
+            hidden = hidden + self.context(context)
+        return self.gate(functional.elu(hidden), x)
+
+
+class Selection(nn.Module):
+    """Variable selection: x * softmax(GRN(x, context)) * width, over the embedded columns."""
+
+    def __init__(self, columns: int, categories: tuple[int, ...], config: TFTConfig, *, context: bool):
+        super().__init__()
+        self.inputs = Inputs(columns, categories)
+        self.width = self.inputs.width
+        self.scores = GatedResidual(self.width, config, context=context)
+        nn.init.constant_(self.scores.gate.norm.weight, 0.1)  # start near uniform
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The selected columns and their weights."""
+        x = self.inputs(x)
+        weights = self.scores(x, context).softmax(-1)
+        return x * weights * self.width, weights
+
+
+class Attention(nn.Module):
+    """Interpretable multi-head attention: heads have their own queries and keys, and share the values.
+
+    The mean of the heads is `head_dim` wide. The gate that follows projects it back.
+    """
+
+    def __init__(self, config: TFTConfig) -> None:
+        super().__init__()
+        self.heads, self.head_dim = config.num_heads, config.head_dim
+        self.query = nn.Linear(config.hidden_dim, self.heads * self.head_dim)
+        self.key_value = nn.Linear(config.hidden_dim, (self.heads + 1) * self.head_dim)
+
+    def forward(self, x: Tensor, memory: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
+        """Attend from the decoder rows `x[N,H,D]` to `memory[N,M,:]` and to themselves, causally.
+
+        `memory` holds `key_value` of encoder rows, and `visible[N,M]` is 1 where one exists.
+        Returns the result [N,H,head_dim] and the weights [N,H,M+H].
+        """
+        steps, rows = x.shape[1], memory.shape[1]
+        split = [self.heads * self.head_dim, self.head_dim]
+        keys, values = torch.cat([memory, self.key_value(x)], 1).split(split, -1)
+        queries = self.query(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        keys = keys.unflatten(-1, (self.heads, -1)).permute(0, 2, 3, 1)
+        later = x.new_ones(steps, rows + steps).triu(rows + 1)
+        absent = functional.pad(1 - visible, (0, steps))[:, None, None]
+        scores = (queries * self.head_dim**-0.5) @ keys - 1e9 * (later + absent)
+        weights = scores.softmax(-1).mean(1)
+        return weights @ values, weights
+
+
+class QuantileHead(nn.Module):
+    """Quantiles that cannot cross: the central level, plus softplus gaps outward from it."""
+
+    def __init__(self, config: TFTConfig) -> None:
+        super().__init__()
+        self.center = config.center
+        self.linear = nn.Linear(config.hidden_dim, config.num_quantiles, bias=False)
+        self.bias = nn.Parameter(torch.zeros(config.prediction_horizon, config.num_quantiles))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Full precision even under autocast: BF16 cannot hold the small gaps between levels.
+        with torch.autocast(x.device.type, enabled=False):
+            return ordered(self.linear(x.to(self.bias.dtype)) + self.bias, self.center)
+
+    @torch.no_grad()
+    def start_at(self, quantiles: Tensor) -> None:
+        """Make the output about `quantiles[H,Q]`, whatever the input."""
+        gaps = quantiles.diff(dim=-1).clamp(min=1e-3)
+        raw = gaps + torch.log(-torch.expm1(-gaps))  # the inverse of softplus
+        c = self.center
+        self.bias.copy_(torch.cat([raw[:, :c], quantiles[:, c : c + 1], raw[:, c:]], -1))
+        self.linear.weight.copy_(0.01 * functional.normalize(self.linear.weight, dim=1))
+
+
+def ordered(raw: Tensor, center: int) -> Tensor:
+    """Level `center` is its raw value; each other level is softplus(raw) beyond its inner neighbour."""
+    gaps = functional.softplus(raw)
+    middle = raw[..., center : center + 1]
+    below = middle - gaps[..., :center].flip(-1).cumsum(-1).flip(-1)
+    above = middle + gaps[..., center + 1 :].cumsum(-1)
+    return torch.cat([below, middle, above], -1)
