@@ -1,0 +1,1 @@
+"""Databento's DBN streams, files and tables."""

@@ -1,0 +1,86 @@
+"""Databento's instrument ids to the builder's contracts. Ids are reused, so a mapping holds for dates."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from tickcast.data.bars.builder import BarBuilder
+from tickcast.data.bars.layout import Fate
+from tickcast.data.bars.ticks import Column
+from tickcast.data.options import DAY, EPOCH
+from tickcast.data.symbols import identify, is_continuous
+from tickcast.errors import DataError
+
+FUTURES_VENUES = frozenset({"GLBX", "IFEU", "IFUS", "IFLL", "NDEX", "XEUR", "XEEE", "XCBF"})
+_DAY_BITS = 17
+_MAX_REMEMBERED = 1 << 16
+
+
+def trades_futures(dataset: str) -> bool | None:
+    """Whether a dataset such as GLBX.MDP3 holds futures. The others hold US shares and options."""
+    return dataset.partition(".")[0] in FUTURES_VENUES if dataset else None
+
+
+class Symbology(dict[int, int]):
+    """The contract number for each instrument id on each day, kept as a cache keyed by both."""
+
+    def __init__(self, builder: BarBuilder, futures: bool | None = None, parent: bool = False) -> None:
+        self.builder, self.futures, self.parent = builder, futures, parent
+        # Mappings that a live session announced: they hold until another replaces them.
+        self.announced: dict[int, int] = {}
+        self._dated: dict[int, list[tuple[int, int, int]]] = {}
+        self._continuous: dict[str, str] = {}
+
+    def contract(self, symbol: str, instrument_id: int, raw: str | None = None, parent: bool = False) -> int:
+        """The builder's number for `symbol`. `raw` is the contract behind a continuous one, if known."""
+        instrument = identify(symbol, self.futures, str(instrument_id), self.parent or parent)
+        if instrument is None:
+            return -Fate.SPREAD.value
+        if is_continuous(symbol):
+            if (other := self._continuous.setdefault(instrument.series, symbol)) != symbol:
+                raise DataError(f"{other} and {symbol} would both be {instrument.series}: request only one")
+            # Files know such a contract by its id alone. Renaming it midway would look like a roll.
+            if raw and not self.builder.knows(instrument.series, instrument.contract):
+                instrument = identify(symbol, contract=raw) or instrument
+        return self.builder.add(instrument)
+
+    def add_dated(self, mappings: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
+        """Take a header's mappings: for each symbol, intervals of `start_date`, `end_date` and `symbol`."""
+        for key in sorted(mappings):
+            for interval in mappings[key]:
+                symbol, number = (interval["symbol"], key) if key.isdecimal() else (key, interval["symbol"])
+                if symbol and number.isdecimal():  # an interval with no instrument has an empty id
+                    days = _day(interval["start_date"]), _day(interval["end_date"])
+                    contract = self.contract(symbol, int(number))
+                    self._dated.setdefault(int(number), []).append((*days, contract))
+        self.clear()
+
+    def announce(self, instrument_id: int, requested: str, raw: str) -> None:
+        """Take a live mapping from the `requested` symbol to the contract `raw`."""
+        symbol = requested if is_continuous(requested) or not raw else raw
+        self.announced[instrument_id] = self.contract(symbol, instrument_id, raw, requested.endswith(".FUT"))
+        self.clear()
+
+    def lookup(self, ids: Column, times: Column) -> Column:
+        """The contract number, or a negative `Fate`, of each record."""
+        if len(self) > _MAX_REMEMBERED:
+            self.clear()
+        keys = (ids.astype(np.int64) << _DAY_BITS | times // DAY).tolist()
+        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
+
+    def __missing__(self, key: int) -> int:
+        instrument_id, day = divmod(key, 1 << _DAY_BITS)
+        dated = (number for start, end, number in self._dated.get(instrument_id, ()) if start <= day < end)
+        number = self.announced.get(instrument_id, next(dated, None))
+        if number is None:
+            # Requested by id, or for all symbols with no mappings: the id is the only name there is.
+            nameless = not (self._dated or self.announced)
+            number = self.contract(str(instrument_id), instrument_id) if nameless else -Fate.UNMAPPED.value
+        self[key] = number
+        return number
+
+
+def _day(day: date) -> int:
+    return (day - EPOCH.date()).days
