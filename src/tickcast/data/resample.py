@@ -46,7 +46,7 @@ def to_bars(frame: pl.DataFrame, interval: int | None, report: Report, zone: str
     if frame.is_empty() or (as_named and span in (None, interval)):
         return Built(frame.sort("series", "time"), None)
 
-    from tickcast.data.bars.assemble import Assembly, bar_frame
+    from tickcast.data.bars.assemble import Assembly
     from tickcast.data.bars.builder import BarBuilder, check_fit
 
     span = span or interval or MINUTE
@@ -57,15 +57,15 @@ def to_bars(frame: pl.DataFrame, interval: int | None, report: Report, zone: str
     builder = BarBuilder(interval or span, zone)
     numbers = _numbers(builder, instruments)
     frame = frame.sort("time", maintain_order=True)
-    assembly = Assembly(builder, "bars", report)
+    book = [name for name in BOOK if name in frame.columns]
+    assembly = Assembly(builder, "bars", (*book, "origin"), report)
     assembly.take(_bar_rows(frame, numbers, span))
     assembly.close()
     bars = assembly.finish(f"resampling to {format_interval(builder.interval)}")
     others = frame.drop(*_NAMES, "time", *VALUES, strict=False)
-    built = bar_frame(bars, builder, [name for name in BOOK if name in frame.columns])
     if builder.interval != span:
         report.note(f"resampled {format_interval(span)} bars to {format_interval(builder.interval)}")
-    return Built(built.hstack(others[bars["origin"]]) if others.width else built, builder)
+    return Built(bars.drop("origin").hstack(others[bars["origin"]] if others.width else []), builder)
 
 
 def ticks_to_bars(
@@ -76,7 +76,7 @@ def ticks_to_bars(
     They hold `series`, `time`, and `price` with `size`, or `bid` and `ask` with `bid_size` and
     `ask_size`; sizes are optional. With no `price`, the bars are of the mid price.
     """
-    from tickcast.data.bars.assemble import Assembly, bar_frame
+    from tickcast.data.bars.assemble import Assembly
     from tickcast.data.bars.builder import BarBuilder
 
     frames = iter(chunks)
@@ -84,15 +84,13 @@ def ticks_to_bars(
     if first is None:
         raise DataError("the data holds no ticks")
     builder = BarBuilder(interval or MINUTE, zone)
-    assembly = Assembly(builder, "ticks", report)
+    book = [name for name, given in (("spread", "bid"), ("imbalance", "bid_size")) if given in first.columns]
+    assembly = Assembly(builder, "ticks", book, report)
     assembly.take(_tick_rows(frame, builder) for frame in chain([first], frames))
     assembly.close()
-    book = [
-        name for name, source in (("spread", "bid"), ("imbalance", "bid_size")) if source in first.columns
-    ]
     price = "trades" if "price" in first.columns else "the mid price"
     report.note(f"built {format_interval(builder.interval)} bars from {price}")
-    return Built(bar_frame(assembly.finish("the tick data"), builder, book), builder)
+    return Built(assembly.finish("the tick data"), builder)
 
 
 def _instruments(frame: pl.DataFrame) -> dict[tuple[str, str | None], Instrument | None]:

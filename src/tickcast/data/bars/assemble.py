@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from tickcast.data.bars.builder import BarBuilder
-from tickcast.data.bars.layout import LONG_AGO, PRICES, Fate, Records, blank_rows, join_rows
+from tickcast.data.bars.layout import LONG_AGO, PRICES, Fate, Records
+from tickcast.data.bars.ticks import Column
 from tickcast.data.options import format_time
 from tickcast.data.report import Report
 from tickcast.errors import DataError
@@ -24,16 +25,23 @@ _DROPPED = {
 
 
 class Assembly:
-    """One pass of `builder` over an input. `noun` is what the report calls its rows."""
+    """One pass of `builder` over an input.
 
-    def __init__(self, builder: BarBuilder, noun: str, report: Report, keep: str | None = None) -> None:
+    `noun` is what the report calls its rows. `extra` names the fields of a bar that follow `contract`.
+    """
+
+    def __init__(
+        self, builder: BarBuilder, noun: str, extra: Sequence[str], report: Report, keep: str | None = None
+    ) -> None:
         self.builder, self._noun, self._report, self._keep = builder, noun, report, keep
-        self._bars = [blank_rows(0)]
+        self._columns: dict[str, list[Column]] = {
+            name: [] for name in ("time", *PRICES, "volume", "contract", *extra)
+        }
         self._fates = np.zeros(len(Fate), np.int64)
         self._reach = LONG_AGO
 
     def __len__(self) -> int:
-        return sum(map(len, self._bars))
+        return sum(map(len, self._columns["time"]))
 
     def take(self, chunks: Iterable[Records]) -> None:
         """Feed chunks of rows, each in time order."""
@@ -50,17 +58,17 @@ class Assembly:
                     f"{format_time(row['time'])}, from downloads that disagree or from several venues: "
                     "choose with --keep first or --keep last, or read trades, which add up across venues"
                 )
-            self._bars.append(bars)
+            self._add(bars)
             self._fates += counts
             if len(sound := np.flatnonzero(fates != Fate.UNDEFINED)):
                 self._reach = max(self._reach, int(rows[sound[-1]]["time"] + rows[sound[-1]]["span"]))
 
     def close(self, complete_until: int = LONG_AGO) -> None:
         """Close the bars that the rows complete, or that end by `complete_until`."""
-        self._bars.append(self.builder.advance(max(self._reach, complete_until), final=True))
+        self._add(self.builder.advance(max(self._reach, complete_until), final=True))
 
-    def finish(self, what: str) -> Records:
-        """The bars by series and time. If there are none, the error calls the input `what`."""
+    def finish(self, what: str) -> pl.DataFrame:
+        """The market frame. If there are none, the error calls the input `what`."""
         unfinished, held = self.builder.unfinished()
         dropped = {f"{self._noun} {why}": int(self._fates[fate]) for fate, why in _DROPPED.items()}
         behind = int(self._fates[Fate.TAKEN]) - self.builder.rows_used - held
@@ -72,39 +80,33 @@ class Assembly:
             causes = "; ".join(f"dropped {count:,} {reason}" for reason, count in dropped.items() if count)
             hint = "it holds no trade, so use ohlcv-1m or trades, or bbo-1s for bars of the mid price"
             raise DataError(f"{what} gives no bar: {causes or hint}")
-        bars = join_rows(self._bars)
-        self._bars.clear()
-        names = [instrument.series for instrument in self.builder.instruments]
-        place = {name: i for i, name in enumerate(sorted(set(names)))}
-        places = np.array([place[name] for name in names], np.min_scalar_type(len(place)))
-        bars = bars.take(np.argsort(places[bars["contract"]], kind="stable"))
-        self._note_rolls(bars)
-        return bars
+        instruments = self.builder.instruments
+        place = {name: i for i, name in enumerate(sorted({instrument.series for instrument in instruments}))}
+        places = np.array([place[i.series] for i in instruments], np.min_scalar_type(len(place)))
+        order = np.argsort(places[np.concatenate(self._columns["contract"])], kind="stable")
+        columns = {name: np.concatenate(self._columns.pop(name)).take(order) for name in list(self._columns)}
+        self._note_rolls(columns["contract"], columns["time"])
+        index = pl.Series(columns["contract"])
+        return pl.DataFrame(
+            {"series": pl.Series([i.series for i in instruments], dtype=pl.String).gather(index)}
+            | columns
+            | {
+                "time": pl.Series(columns["time"]).cast(pl.Datetime("ns", "UTC")),
+                "contract": pl.Series([i.contract for i in instruments], dtype=pl.String).gather(index),
+            }
+        )
 
-    def _note_rolls(self, bars: Records) -> None:
-        contracts = bars["contract"]
+    def _add(self, bars: Records) -> None:
+        for name, parts in self._columns.items():
+            parts.append(bars[name].copy())
+
+    def _note_rolls(self, contracts: Column, times: Column) -> None:
         rolls: dict[str, list[str]] = {}
         for i in np.flatnonzero(contracts[1:] != contracts[:-1]) + 1:
             old, new = self.builder.instruments[contracts[i - 1]], self.builder.instruments[contracts[i]]
             if old.series == new.series:
-                rolls.setdefault(new.series, []).append(f"{new.contract} at {format_time(bars['time'][i])}")
+                rolls.setdefault(new.series, []).append(f"{new.contract} at {format_time(times[i])}")
         for series, found in rolls.items():
             listed = found if len(found) <= MAX_ROLLS_LISTED else [found[0], "...", found[-1]]
-            times = "once" if len(found) == 1 else f"{len(found)} times"
-            self._report.note(f"{series} rolls {times}: to {', '.join(listed)}")
-
-
-def bar_frame(bars: Records, builder: BarBuilder, book: Sequence[str]) -> pl.DataFrame:
-    """`bars` as a market frame, with the `book` columns after the contract."""
-    index = pl.Series(bars["contract"])
-    series = pl.Series([instrument.series for instrument in builder.instruments], dtype=pl.String)
-    contracts = pl.Series([instrument.contract for instrument in builder.instruments], dtype=pl.String)
-    return pl.DataFrame(
-        {
-            "series": series.gather(index),
-            "time": pl.Series(bars["time"]).cast(pl.Datetime("ns", "UTC")),
-            **{name: bars[name] for name in (*PRICES, "volume")},
-            "contract": contracts.gather(index),
-            **{name: bars[name] for name in book},
-        }
-    )
+            count = "once" if len(found) == 1 else f"{len(found)} times"
+            self._report.note(f"{series} rolls {count}: to {', '.join(listed)}")

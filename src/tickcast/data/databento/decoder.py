@@ -50,7 +50,7 @@ class Decoder:
 
     @property
     def complete_until(self) -> int:
-        """The end of the requested span: a bar that ends by then lacks nothing, however early it fell quiet."""
+        """The end of the requested span: a bar that ends by then lacks nothing, even if it fell quiet."""
         end = self.metadata.end if self.metadata and not self.is_sample else None
         return end if end and end < 1 << 63 else LONG_AGO
 

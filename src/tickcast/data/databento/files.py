@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from databento_dbn import Metadata, RType
 
-from tickcast.data.bars.assemble import Assembly, bar_frame
+from tickcast.data.bars.assemble import Assembly
 from tickcast.data.bars.builder import BarBuilder, check_fit
 from tickcast.data.bars.layout import LONG_AGO, NEVER, Records
 from tickcast.data.bars.merge import Source, merged
@@ -41,13 +41,13 @@ def read_dbn(paths: Sequence[Path], interval: int | None, report: Report, keep: 
     block = min(BLOCK_BYTES, max(SMALLEST_BLOCK, SHARED_BYTES // len(previews)))
     endings: list[tuple[int, bool]] = []
     sources = [Source(p.first, _rows(Path(p.path), block, builder, report, endings)) for p in previews]
-    assembly = Assembly(builder, "bars" if schema.is_bars else "records", report, keep)
+    assembly = Assembly(builder, "bars" if schema.is_bars else "records", schema.book, report, keep)
     assembly.take(merged(sources))
     assembly.close(max(end for end, _ in endings))
     if not len(assembly) and all(is_sample for _, is_sample in endings):
         assembly.close(NEVER)
         report.keep("unfinished bars of a sample, which its limit on records cut short", len(assembly))
-    return Built(bar_frame(assembly.finish(describe(previews)), builder, schema.book), builder)
+    return Built(assembly.finish(describe(previews)), builder)
 
 
 def describe(previews: Sequence[Preview]) -> str:

@@ -15,6 +15,7 @@ from tickcast.errors import DataError
 
 FUTURES_VENUES = frozenset({"GLBX", "IFEU", "IFUS", "IFLL", "NDEX", "XEUR", "XEEE", "XCBF"})
 _DAY_BITS = 17
+_FEW = 256
 _MAX_REMEMBERED = 1 << 16
 
 
@@ -67,8 +68,12 @@ class Symbology(dict[int, int]):
         """The contract number, or a negative `Fate`, of each record."""
         if len(self) > _MAX_REMEMBERED:
             self.clear()
-        keys = (ids.astype(np.int64) << _DAY_BITS | times // DAY).tolist()
-        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
+        keys = ids.astype(np.int64) << _DAY_BITS | times // DAY
+        if len(keys) <= _FEW:
+            return np.array([self[key] for key in keys.tolist()])
+        ordered = np.sort(keys)
+        distinct = ordered[np.diff(ordered, prepend=-1) != 0]
+        return np.array([self[key] for key in distinct.tolist()])[np.searchsorted(distinct, keys)]
 
     def __missing__(self, key: int) -> int:
         instrument_id, day = divmod(key, 1 << _DAY_BITS)

@@ -9,7 +9,7 @@ import orjson
 import polars as pl
 from databento_dbn import UNDEF_PRICE
 
-from tickcast.data.bars.assemble import Assembly, bar_frame
+from tickcast.data.bars.assemble import Assembly
 from tickcast.data.bars.builder import BarBuilder
 from tickcast.data.bars.layout import LONG_AGO, PRICES, Fate, Records
 from tickcast.data.bars.merge import Source, merged
@@ -46,10 +46,10 @@ def read_tables(
         for preview, (path, chunks) in zip(previews, files, strict=True)
         if preview.schema
     ]
-    assembly = Assembly(builder, "bars" if schema.is_bars else "records", report, keep)
+    assembly = Assembly(builder, "bars" if schema.is_bars else "records", schema.book, report, keep)
     assembly.take(merged(sources))
     assembly.close()
-    return Built(bar_frame(assembly.finish(describe(usable)), builder, schema.book), builder)
+    return Built(assembly.finish(describe(usable)), builder)
 
 
 class _Columns:
