@@ -90,7 +90,9 @@ class Graph:
     def node(self, kind: str, inputs: Sequence[Any], outputs: int = 1, **attributes: Any) -> list[Value]:
         """Add an operator and return its outputs. An input of None is an optional one, left out."""
         name = f"{kind}_{len(self._graph.node)}"
-        sources = ["" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
+        sources = [
+            "" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in inputs
+        ]
         results = [f"{name}_{i}" for i in range(outputs)]
         self._graph.node.append(helper.make_node(kind, sources, results, name=name, **attributes))
         return [Value(self, result) for result in results]

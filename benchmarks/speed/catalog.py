@@ -1,0 +1,79 @@
+"""Every case, and how one is run: in a process of its own, so that none disturbs the next."""
+
+import importlib
+import multiprocessing
+import os
+import platform
+import re
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.speed.markdown import describe
+from benchmarks.speed.results import Run
+from benchmarks.speed.sources import Sources
+
+# Each runtime's own switch for the newest instruction set that it may use.
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The function of this name, with `_` for `-`, in `cases/<module>.py`."""
+
+    module: str
+    default: bool = True
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+CASES = {
+    "lstm": Case("engine"),
+    "tft": Case("engine"),
+    "memory": Case("memory"),
+    "libraries": Case("libraries"),
+    "training": Case("libraries"),
+    "push": Case("serving"),
+    "predict": Case("serving"),
+    "start": Case("serving"),
+    "sweep-lstm": Case("engine"),
+    "sweep-tft": Case("engine"),
+    "avx2": Case("engine", default=platform.machine() in ("x86_64", "AMD64"), env=AVX2),
+    "scale": Case("jobs", default=False),
+    "commands": Case("jobs", default=False),
+}
+
+
+def run_case(name: str, sources: Sources) -> Run:
+    """Run one case, printing each row as it is measured."""
+    spawn = multiprocessing.get_context("spawn")
+    with patch.dict(os.environ, CASES[name].env), ProcessPoolExecutor(1, spawn) as pool:
+        return pool.submit(_measure, name, sources).result()
+
+
+def _measure(name: str, sources: Sources) -> Run:
+    warnings.simplefilter("ignore")  # the peers' notices would bury the results
+    module = importlib.import_module(f"benchmarks.speed.cases.{CASES[name].module}")
+    rows = []
+    for row in getattr(module, name.replace("-", "_"))(sources):
+        print(describe(row), flush=True)
+        rows.append(row)
+    return Run.of(_machine(), rows)
+
+
+def _machine() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
+    libraries = ("numba", "torch", "onnxruntime", "openvino", "pytorch-forecasting", "neuralforecast")
+    versions = ", ".join(f"{name} {version(name)}" for name in libraries)
+    return f"{os.cpu_count()} cores of an {named[1] if named else platform.machine()} CPU; {versions}"
