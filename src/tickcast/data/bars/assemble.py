@@ -38,7 +38,6 @@ class Assembly:
             name: [] for name in ("time", *PRICES, "volume", "contract", *extra)
         }
         self._fates = np.zeros(len(Fate), np.int64)
-        self._reach = LONG_AGO
 
     def __len__(self) -> int:
         return sum(map(len, self._columns["time"]))
@@ -60,12 +59,10 @@ class Assembly:
                 )
             self._add(bars)
             self._fates += counts
-            if len(sound := np.flatnonzero(fates != Fate.UNDEFINED)):
-                self._reach = max(self._reach, int(rows[sound[-1]]["time"] + rows[sound[-1]]["span"]))
 
     def close(self, complete_until: int = LONG_AGO) -> None:
         """Close the bars that the rows complete, or that end by `complete_until`."""
-        self._add(self.builder.advance(max(self._reach, complete_until), final=True))
+        self._add(self.builder.finish(complete_until))
 
     def finish(self, what: str) -> pl.DataFrame:
         """The market frame. If there are none, the error calls the input `what`."""

@@ -53,7 +53,7 @@ class BarBuilder:
         self._series = np.zeros(0, SERIES)
         self._waiting = np.zeros(0, np.int64)
         self._clock = np.zeros(1, CLOCK)
-        self._clock["interval"], self._clock["due"] = interval, NEVER
+        self._clock["interval"], self._clock["due"], self._clock["reach"] = interval, NEVER, LONG_AGO
         self._day_starts = np.zeros((len(Session), 0), np.int64)
         self._covered = range(0)
         self._origins = 0
@@ -117,9 +117,21 @@ class BarBuilder:
                 raise DataError("a row names a contract that the bar builder was never given")
         return self._run(rows, LONG_AGO, False)
 
-    def advance(self, time: int, final: bool = False) -> Records:
-        """The bars that end by `time`. If the data is `final`, a day ends once its market has shut."""
-        return self._run(blank_rows(0), time, final)[0]
+    def advance(self, time: int) -> Records:
+        """The bars that end by `time`."""
+        return self._run(blank_rows(0), time, False)[0]
+
+    def finish(self, complete_until: int = LONG_AGO) -> Records:
+        """At the end of the data, the bars that it completes. A day is complete once its market has shut."""
+        return self._run(blank_rows(0), max(int(self._clock["reach"][0]), complete_until), True)[0]
+
+    def start_from(self, instrument: Instrument, stamp: int) -> None:
+        """Take `instrument` as the front month up to its bar at `stamp`, with no volumes known."""
+        row = blank_rows(1)
+        # Just inside the bar, so that a replay of that bar counts as old rather than as a conflict.
+        row["time"], row["contract"], row["close"] = stamp + 1, self.add(instrument), 0.0
+        self.feed(row)
+        self.advance(NEVER)
 
     def _run(self, rows: Records, until: int, final: bool) -> tuple[Records, NDArray[np.uint8]]:
         fates, out = np.empty(len(rows), np.uint8), np.empty(len(rows) + len(self._series_indexes), ROW)

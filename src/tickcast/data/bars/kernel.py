@@ -151,8 +151,9 @@ def _close(
     count, clock.waiting, clock.due = clock.waiting, 0, NEVER
     for i in range(count):
         series = all_series[waiting[i]]
-        shut_for = SHUT_FOR[series.session] if final and clock.interval >= DAY else 0
-        if series.end - shut_for > time:
+        shuts = series.end - SHUT_FOR[series.session]
+        has_shut = final and clock.interval >= DAY and series.heard < shuts <= time
+        if series.end > time and not has_shut:
             waiting[clock.waiting] = waiting[i]
             clock.waiting += 1
             clock.due = min(clock.due, series.end)
@@ -182,8 +183,10 @@ def feed_rows(
     clock.emitted = 0
     for i in range(len(rows)):
         row = rows[i]
-        if row.time >= clock.due and row.contract != -Fate.UNDEFINED.value:
-            _close(row.time, False, all_series, contracts, waiting, clock, out)
+        if row.contract != -Fate.UNDEFINED.value:
+            clock.reach = max(clock.reach, row.time + row.span)
+            if row.time >= clock.due:
+                _close(row.time, False, all_series, contracts, waiting, clock, out)
         if row.contract < 0:
             fates[i] = -row.contract
             continue

@@ -55,8 +55,9 @@ SERIES = _record(
     "reference missed",
 )
 
-# `due` is the earliest end among the `waiting` series. `first_day` is where the table of days starts.
-CLOCK = _record("interval due waiting first_day emitted used")
+# `due` is the earliest end among the `waiting` series. `first_day` is where the table of days starts,
+# and `reach` how far the rows have come.
+CLOCK = _record("interval due waiting first_day reach emitted used")
 
 _BLANK_ROW = np.array([(0, 0, 0, 0, 0.0, *[np.nan] * len(VALUES))], ROW)
 

@@ -65,7 +65,7 @@ def count_trade(series: Any, contracts: Any, row: Any) -> None:
         series.front = row.contract
     if row.contract == series.front:
         series.heard, series.missed = row.time, 0.0
-    else:
+    elif series.front >= 0 and not has_bar(series, contracts[series.front]):
         series.missed += row.weight
 
 

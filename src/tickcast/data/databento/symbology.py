@@ -30,13 +30,13 @@ class Symbology(dict[int, int]):
     def __init__(self, builder: BarBuilder, futures: bool | None = None, parent: bool = False) -> None:
         self.builder, self.futures, self.parent = builder, futures, parent
         # Mappings that a live session announced: they hold until another replaces them.
-        self.announced: dict[int, int] = {}
+        self._announced: dict[int, int] = {}
         self._dated: dict[int, list[tuple[int, int, int]]] = {}
         self._continuous: dict[str, str] = {}
 
     def contract(self, symbol: str, instrument_id: int, raw: str | None = None, parent: bool = False) -> int:
         """The builder's number for `symbol`. `raw` is the contract behind a continuous one, if known."""
-        instrument = identify(symbol, self.futures, str(instrument_id), self.parent or parent)
+        instrument = identify(symbol, parent or self.futures, str(instrument_id), self.parent or parent)
         if instrument is None:
             return -Fate.SPREAD.value
         if is_continuous(symbol):
@@ -61,7 +61,7 @@ class Symbology(dict[int, int]):
     def announce(self, instrument_id: int, requested: str, raw: str) -> None:
         """Take a live mapping from the `requested` symbol to the contract `raw`."""
         symbol = requested if is_continuous(requested) or not raw else raw
-        self.announced[instrument_id] = self.contract(symbol, instrument_id, raw, requested.endswith(".FUT"))
+        self._announced[instrument_id] = self.contract(symbol, instrument_id, raw, requested.endswith(".FUT"))
         self.clear()
 
     def lookup(self, ids: Column, times: Column) -> Column:
@@ -75,13 +75,24 @@ class Symbology(dict[int, int]):
         distinct = ordered[np.diff(ordered, prepend=-1) != 0]
         return np.array([self[key] for key in distinct.tolist()])[np.searchsorted(distinct, keys)]
 
+    def state(self) -> Column:
+        """Each mapping as an id, a first day, an end day and a contract number."""
+        dated = [(number, *span) for number, spans in self._dated.items() for span in spans]
+        announced = [(number, 0, 1 << _DAY_BITS, contract) for number, contract in self._announced.items()]
+        return np.array(announced + dated, np.int64).reshape(-1, 4)
+
+    def restore(self, state: Column) -> None:
+        """Take the mappings of `state`. The builder checks contract numbers as they are used."""
+        for number, start, end, contract in state.tolist():
+            self._dated.setdefault(number, []).append((start, end, contract))
+
     def __missing__(self, key: int) -> int:
         instrument_id, day = divmod(key, 1 << _DAY_BITS)
         dated = (number for start, end, number in self._dated.get(instrument_id, ()) if start <= day < end)
-        number = self.announced.get(instrument_id, next(dated, None))
+        number = self._announced.get(instrument_id, next(dated, None))
         if number is None:
             # Requested by id, or for all symbols with no mappings: the id is the only name there is.
-            nameless = not (self._dated or self.announced)
+            nameless = not (self._dated or self._announced)
             number = self.contract(str(instrument_id), instrument_id) if nameless else -Fate.UNMAPPED.value
         self[key] = number
         return number
