@@ -1,0 +1,135 @@
+"""Backtests: of a saved model, or of a model that is refitted as it walks forward through the data."""
+
+import sys
+import warnings
+from dataclasses import asdict, dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tickcast.config import FitOptions, check_size, pick
+from tickcast.data.options import ReadOptions, format_time, parse_time
+from tickcast.data.read import load as load_data
+from tickcast.errors import ConfigError, DataError, TickcastWarning
+from tickcast.evaluation.frames import STAMP
+from tickcast.evaluation.result import Backtest, summarize
+from tickcast.evaluation.span import Span, score_span
+from tickcast.files import PathLike
+from tickcast.forecaster.forecaster import Forecaster, load
+from tickcast.training.jobs import run_jobs
+
+DEFAULT_FOLDS = 3
+MAX_FOLDS = 1000
+_TEST_SHARE = 0.3  # of the stamps, when `since` is not given
+_BASELINE_SHARE = 0.3  # of the stamps, when the data starts too late for the baselines
+_BASELINE_STAMPS = 5000  # enough for them, however long the test
+
+
+def backtest(
+    data: Any,
+    model: Forecaster | PathLike | None = None,
+    since: str | date | int | None = None,
+    folds: int | None = None,
+    ray: str | None = None,
+    **options: Any,
+) -> Backtest:
+    """Scores forecasts of unseen origins against baselines, and checks their coverage.
+
+    With `model`, a fitted model or its file, the origins from `since` on are scored, but never
+    those that it was fitted on. Without it, the span from `since` on (by default the last 30%)
+    is cut into `folds` parts (by default 3), and a model is fitted on all that precedes each.
+    `ray` is the address of a Ray cluster to run the folds on, or "local". `options` are those of
+    `fit` and `read`; `max_time` is per fold.
+    """
+    reading, fitting = pick(options, ReadOptions), pick(options, FitOptions)
+    if unknown := options.keys() - reading.keys() - fitting.keys():
+        raise ConfigError(f"unknown options: {', '.join(sorted(unknown))}")
+    start = None if since is None else parse_time(since)
+    if model is None:
+        result = _walk_forward(data, start, DEFAULT_FOLDS if folds is None else folds, ray, reading, fitting)
+    else:
+        given = {"folds": None if folds == 1 else folds, "ray": ray, **fitting, "progress": None}
+        if unused := [name for name, value in given.items() if value is not None]:
+            raise ConfigError(f"{', '.join(unused)} cannot be used with a fitted model, only with refits")
+        result = _saved(data, model if isinstance(model, Forecaster) else load(model), start, reading)
+    for note in result.notes:
+        warnings.warn(note, TickcastWarning, stacklevel=2)
+    return result
+
+
+def _stamps(frame: pl.DataFrame) -> np.ndarray:
+    return frame.select(STAMP.unique().sort()).to_series().to_numpy()
+
+
+def _saved(data: Any, model: Forecaster, since: int | None, reading: dict[str, Any]) -> Backtest:
+    frame = model.read(data, **reading)
+    stamps, notes = _stamps(frame), []
+    start = model.until if since is None else max(since, model.until)
+    if stamps[-1] < model.until:
+        raise DataError(
+            f"the model was fitted on data up to {format_time(model.until)}, and this data ends before "
+            "that: give later data, fit with an earlier until, or leave out the model to walk forward"
+        )
+    if since is None:
+        earliest = int(stamps[min(int(_BASELINE_SHARE * len(stamps)), _BASELINE_STAMPS)])
+        if earliest > start:
+            start = earliest
+            notes.append(
+                f"Scoring starts at {format_time(start)}: the baselines are fitted on the bars before."
+            )
+    elif since < start:
+        notes.append(f"Origins before {format_time(start)} are left out: the model was fitted on them.")
+    return summarize([score_span(model, frame, start)], notes)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    title: str
+    frame: pl.DataFrame
+    since: int
+    stop: int | None
+    options: dict[str, Any]
+
+
+def _walk_forward(
+    data: Any,
+    since: int | None,
+    folds: int,
+    ray: str | None,
+    reading: dict[str, Any],
+    fitting: dict[str, Any],
+) -> Backtest:
+    check_size("folds", folds, 1, MAX_FOLDS)
+    options, read_options = FitOptions(**fitting), ReadOptions(**reading)
+    if options.until is not None:
+        raise ConfigError("each fold sets its own until: give since, the time at which the test starts")
+    if options.checkpoint or options.resume:
+        raise ConfigError("a backtest cannot use checkpoint or resume: each fold is a fit of its own")
+    frame = load_data(data, read_options, options.target_columns).frame
+    stamps = _stamps(frame)
+    first = int((1 - _TEST_SHARE) * len(stamps)) if since is None else int(stamps.searchsorted(since))
+    if len(stamps) - first < 2 * folds or not first:
+        raise DataError(
+            f"the data runs from {format_time(stamps[0])} to {format_time(stamps[-1])}, with {first:,} "
+            f"stamps before the test and {len(stamps) - first:,} in it: too few to fit and to score {folds} folds"
+        )
+    starts = [int(part[0]) for part in np.array_split(stamps[first:], folds)]
+    starts[0] = starts[0] if since is None else since
+    if options.init is not None and (seen := load(options.init).until) > starts[0]:
+        raise ConfigError(f"the init model was fitted up to {format_time(seen)}, which is inside the test")
+    settings = asdict(read_options) | asdict(options)
+    jobs = [
+        _Fold(f"fold {number} of {folds}", frame, start, stop, settings | {"until": start})
+        for number, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
+    ]
+    return summarize(run_jobs(_run_fold, jobs, ray=ray))
+
+
+def _run_fold(fold: _Fold) -> Span:
+    from tickcast.training.fit import fit  # torch is not needed to score an INT8-only model
+
+    if fold.options["progress"]:
+        print(f"{fold.title}: fitting on data before {format_time(fold.since)}", file=sys.stderr)
+    return score_span(fit(fold.frame, **fold.options), fold.frame, fold.since, fold.stop)

@@ -1,0 +1,50 @@
+"""From a loaded frame to tracks, a few series at a time, so that memory stays flat in their number."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from tickcast.evaluation.track import Track, observe, to_score_units
+from tickcast.forecaster.forecaster import Forecaster
+
+STAMP = pl.col("time").dt.epoch("ns")
+_BATCH_ROWS = 100_000
+_TRAINING_ROWS = 400_000  # per series: over a year of minutes
+
+
+def batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """The frame in runs of whole series: one long series, or many short ones."""
+    start = stop = 0
+    for length in frame["series"].rle().struct.field("len"):
+        if stop > start and stop - start + length > _BATCH_ROWS:
+            yield frame[start:stop]
+            start = stop
+        stop += length
+    yield frame[start:stop]
+
+
+def training_start(batch: pl.DataFrame, since: int) -> int:
+    """The earliest origin of a batch that baselines learn from."""
+    earlier = batch.select(STAMP.filter(since > STAMP).tail(_TRAINING_ROWS).min()).item()
+    return since if earlier is None else earlier
+
+
+def tracks(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Track]:
+    """Each series of a batch, with the test span starting at `since`."""
+    bars = batch.partition_by("series", as_dict=True)
+    for series, rows in model.outcomes(batch, since=training_start(batch, since)).items():
+        own = bars[(series,)]
+        at = own.select(STAMP).to_series().to_numpy().searchsorted(rows.origin)
+        yield Track(
+            series=series,
+            target=model.target,
+            interval=model.interval,
+            zone=model.zone,
+            tick=model.tick(series),
+            since=since,
+            origin=rows.origin,
+            last=rows.last,
+            observed=observe(model.target, own)[at],
+            times=rows.times,
+            outcome=to_score_units(model.target, rows.outcome, rows.last),
+        )

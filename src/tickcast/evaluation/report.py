@@ -1,0 +1,168 @@
+"""The HTML report: one page with its charts inside, no scripts, and nothing to fetch."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jinja2
+import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tickcast.evaluation import charts
+from tickcast.evaluation.charts import BLUE, MUTED, Chart, canvas, legend
+from tickcast.evaluation.coverage import TOLERANCE
+from tickcast.evaluation.ledger import MODEL
+from tickcast.evaluation.skill import LABELS, Skill, ratio
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from tickcast.evaluation.result import Backtest
+
+_SHORT_LABELS = {
+    "fhs": "FHS",
+    "fhs_tick": "FHS on ticks",
+    "naive": "naive",
+    "seasonal_naive": "seasonal naive",
+}
+_TABLE_ROWS = 48  # the JSON has the rest
+_RIVALS_DRAWN = 3  # weaker baselines would flatten the scale
+_ROLLING_BLOCKS = 5
+
+
+def render(result: Backtest) -> str:
+    """The page for `result`."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tickcast.evaluation"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(show=_show, picture=_picture, level=_level)
+    rivals = dict(list(result.skill.items())[:_RIVALS_DRAWN])
+    steps, levels = np.arange(1, result.horizon + 1), np.array(result.levels)
+    fans = [*result.fans, *filter(None, [result.worst])]
+    return environment.get_template("report.html").render(
+        r=result,
+        labels=LABELS,
+        limit=_TABLE_ROWS,
+        tolerance=TOLERANCE,
+        whiskers=_whiskers(result.skill),
+        fans=[(fan, charts.draw_fan(fan, result.levels, result.target)) for fan in fans],
+        gain=_gain(result, list(rivals)),
+        by_step=_skill_lines("step", steps, {name: skill.by_step for name, skill in rivals.items()}),
+        by_level=_skill_lines("level", levels, {name: skill.by_level for name, skill in rivals.items()}),
+        reliability=_reliability(result),
+        pit=_pit(result),
+        rolling=_rolling_coverage(result),
+        importance=charts.draw_importance(result.importance) if result.importance else None,
+        attention=charts.draw_attention(result.attention) if result.attention else None,
+    )
+
+
+def _show(value: float, spec: str = "#,.4g") -> str:
+    if not np.isfinite(value):
+        return "n/a"
+    if spec == "p":
+        return "<0.001" if value < 0.001 else f"{value:.3f}"
+    return format(value, ",.0f" if spec.endswith("g") and abs(value) >= 1000 else spec)
+
+
+def _level(level: float) -> str:
+    return f"{100 * level:.4g}%"
+
+
+def _picture(chart: Chart) -> str:
+    """A chart as the address of an image. A browser runs nothing inside an image."""
+    return "data:image/svg+xml;base64," + base64.b64encode(chart.svg().encode()).decode()
+
+
+def _label(name: str) -> str:
+    return _SHORT_LABELS.get(name, LABELS[name])
+
+
+def _whiskers(skills: dict[str, Skill]) -> dict[str, list[float]]:
+    """Where zero, the low end, the skill and the high end lie across a table cell, in percent."""
+    points = {name: [0, s.low, s.skill, s.high] for name, s in skills.items() if np.isfinite(s.low)}
+    drawn = np.array(list(points.values())[:_RIVALS_DRAWN] or [0])
+    low, reach = drawn.min(), np.ptp(drawn) or 1
+    return {
+        name: np.clip(8 + 76 * (np.array(p) - low) / reach, 0, 100).tolist() for name, p in points.items()
+    }
+
+
+def _percent_canvas(xlabel: str, ylabel: str, line: float, width: float = 5.2) -> tuple[Chart, Axes]:
+    chart, axes = canvas(xlabel, ylabel, width, height=2.9)
+    axes.axhline(line, color=MUTED, lw=0.9, ls=(0, (4, 3)))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return chart, axes
+
+
+def _skill_lines(by: str, places: np.ndarray, lines: dict[str, list[float]]) -> Chart:
+    chart, axes = _percent_canvas(by, "skill", 0)
+    for name, skill in lines.items():
+        axes.plot(places, skill, ".-", label=_label(name))
+    if by == "step":
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    legend(chart)
+    return chart
+
+
+def _over_time(result: Backtest, ylabel: str, line: float) -> tuple[Chart, Axes, np.ndarray]:
+    chart, axes = _percent_canvas("", ylabel, line, width=10.6)
+    axes.xaxis.set_major_locator(locator := AutoDateLocator())
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.margins(x=0.01)
+    for fold in result.folds[1:]:
+        axes.axvline(np.datetime64(fold.first_origin), color=MUTED, lw=0.6)  # type: ignore[arg-type]
+    return chart, axes, np.array(result.timeline.start, "datetime64[us]")
+
+
+def _gain(result: Backtest, rivals: Sequence[str]) -> Chart:
+    chart, axes, times = _over_time(result, "skill earned so far", 0)
+    loss = result.timeline.loss
+    for name in rivals:
+        saved = np.cumsum(loss[name]) - np.cumsum(loss[MODEL])
+        axes.plot(times, ratio(saved, sum(loss[name])), label=_label(name))
+    legend(chart)
+    return chart
+
+
+def _rolling_coverage(result: Backtest) -> Chart:
+    low, high = result.calibration.band
+    chart, axes, times = _over_time(result, "coverage", high - low)
+    coverage, outcomes = np.array(result.timeline.coverage), np.array(result.timeline.outcomes)
+    window = np.ones(max(_ROLLING_BLOCKS, len(times) // 15))
+    inside, total = (
+        np.convolve(v, window)[: len(times)] for v in (np.nan_to_num(coverage) * outcomes, outcomes)
+    )
+    sizes = 4 + 16 * outcomes / outcomes.max()
+    axes.scatter(times, coverage, sizes, color=BLUE, alpha=0.35, lw=0, label="each stretch")
+    axes.plot(times, ratio(inside, total), color=BLUE, label=f"the last {len(window)} stretches")
+    legend(chart)
+    return chart
+
+
+def _reliability(result: Backtest) -> Chart:
+    chart, axes = _percent_canvas("level", "share below, minus the level", 0)
+    levels, ties = np.array(result.levels), np.array(result.calibration.ties)
+    excess = result.calibration.below - levels
+    if ties.max() > 1e-3:
+        axes.vlines(levels, excess - ties / 2, excess + ties / 2, color=BLUE, alpha=0.25, lw=5)
+    axes.plot(levels, excess, ".-", color=BLUE)
+    reach = max(0.02, 1.1 * np.max(np.abs(excess) + ties / 2))
+    axes.set(xlim=(-0.02, 1.02), ylim=(-reach, reach))
+    return chart
+
+
+def _pit(result: Backtest) -> Chart:
+    chart, axes = canvas("probability integral transform", "density", height=2.9)
+    edges = np.r_[0, result.levels, 1]
+    axes.bar(edges[:-1], result.calibration.pit, np.diff(edges), align="edge", color="#a9c6ea", ec="white")
+    axes.axhline(1, color=MUTED, lw=0.9, ls=(0, (4, 3)))
+    axes.margins(x=0.02, y=0.2)
+    return chart

@@ -1,0 +1,152 @@
+"""Scores one fitted model, and the baselines beside it, on a span of origins that it has not seen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from tickcast.data.options import format_time
+from tickcast.errors import DataError, ModelError
+from tickcast.evaluation.baselines.boosting import Booster, fit_booster
+from tickcast.evaluation.baselines.market import market_baselines
+from tickcast.evaluation.baselines.panel import panel_baselines
+from tickcast.evaluation.baselines.shape import Baseline
+from tickcast.evaluation.fans import Gallery
+from tickcast.evaluation.frames import STAMP, batches, tracks
+from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
+from tickcast.evaluation.track import Track, to_score_units
+from tickcast.forecaster.forecaster import Forecaster
+
+BOOSTER_ROWS = 150_000
+_MIN_TRAINING = 20  # known outcomes at every step, to fit a series' baselines
+_EXPLAINED_ORIGINS = 6000
+_NAMED_SERIES = 10
+
+
+@dataclass(frozen=True)
+class Span:
+    """How one model did."""
+
+    checksum: str
+    until: int
+    target: str
+    interval: int
+    levels: np.ndarray
+    ledger: Ledger
+    gallery: Gallery
+    notes: list[str]
+    importance: list[dict]
+    attention: list[dict]
+
+
+def score_span(
+    model: Forecaster,
+    frame: pl.DataFrame,
+    since: int,
+    stop: int | None = None,
+    *,
+    booster_rows: int = BOOSTER_ROWS,
+    rivals: bool = True,
+) -> Span:
+    """Scores the origins from `since` up to `stop`, exclusive. Baselines are fitted before `since`.
+
+    LightGBM learns from at most `booster_rows` origins. Without `rivals`, only the INT8 model is scored.
+    """
+    if since < model.until:
+        raise DataError(f"the model was fitted on origins up to {format_time(model.until)}")
+    if stop is not None:  # keeps the bars that the last outcomes need
+        frame = frame.filter((stop <= STAMP).cum_sum().over("series") <= model.horizon + 1)
+    levels, gallery = np.asarray(model.levels), Gallery()
+    notes: list[str] = []
+    booster = fit_booster(model, frame, since, booster_rows, notes) if rivals else None
+    with_fp32 = rivals and _has_fp32(model, notes)
+    ledgers = []
+    for batch in batches(frame):
+        usable = {track.series: track for track in tracks(model, batch, since) if _can_fit(track)}
+        if usable:
+            scorer = _Scorer(model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable)
+            ledgers += scorer.score(gallery, rivals, booster, with_fp32)
+    if not any(ledger.scored.any() for ledger in ledgers):
+        raise DataError(
+            f"nothing to score from {format_time(since)} on: a series needs known outcomes after that "
+            f"time, and before it {_MIN_TRAINING} more than the horizon, to fit the baselines on"
+        )
+    ledger = merge(ledgers)
+    notes += _left_out(frame, ledger, since, stop)
+    explained = _explain(model, frame, ledger) if with_fp32 and stop is None else ([], [])
+    return Span(
+        model.checksum, model.until, model.target, model.interval, levels, ledger, gallery, notes, *explained
+    )
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """Some series, and everything that forecasts them."""
+
+    model: Forecaster
+    frame: pl.DataFrame
+    since: int
+    stop: int | None
+    tracks: dict[str, Track]
+
+    def score(self, gallery: Gallery, rivals: bool, booster: Booster | None, fp32: bool) -> Iterator[Ledger]:
+        levels = np.asarray(self.model.levels)
+        boosted = booster.baselines(self.model, self.frame, self.tracks) if booster else {}
+        precisions = {MODEL: "int8", FP32: "fp32"} if fp32 else {MODEL: "int8"}
+        streams = [self.model.forecasts(self.frame, self.since, name) for name in precisions.values()]
+        track, baselines = None, {}
+        for chunks in zip(*streams, strict=True):
+            if track is not self.tracks[chunks[0].series]:
+                track = self.tracks[chunks[0].series]
+                baselines = _baselines(track, levels, boosted) if rivals else {}
+            origin = chunks[0].origin
+            rows = np.searchsorted(track.origin, origin)
+            keep = ~np.isnan(track.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
+            if not keep.any():
+                continue
+            rows = rows[keep]
+            ours = [to_score_units(track.target, chunk.quantiles[keep], track.last[rows]) for chunk in chunks]
+            theirs = ((name, baseline(rows)) for name, baseline in baselines.items())
+            ledger = record(track, rows, levels, chain(zip(precisions, ours, strict=True), theirs))
+            gallery.offer(track, rows, ours[0], ledger.losses[MODEL].to_numpy())
+            yield ledger
+
+
+def _baselines(track: Track, levels: np.ndarray, boosted: dict[str, Baseline]) -> dict[str, Baseline]:
+    simple = (panel_baselines if track.target == "column" else market_baselines)(track, levels)
+    return simple | ({"lightgbm": boosted[track.series]} if boosted else {})
+
+
+def _can_fit(track: Track) -> bool:
+    return track.start < len(track.origin) and (~np.isnan(track.training)).sum(0).min() >= _MIN_TRAINING
+
+
+def _has_fp32(model: Forecaster, notes: list[str]) -> bool:
+    try:
+        model.fp32()
+    except ModelError:
+        notes.append("The model file holds INT8 weights only, so FP32 and the explanations are left out.")
+        return False
+    return True
+
+
+def _left_out(frame: pl.DataFrame, ledger: Ledger, since: int, stop: int | None) -> list[str]:
+    due = frame.filter(STAMP.is_between(since, stop, "left") if stop else since <= STAMP)
+    names = sorted(set(due["series"].unique()) - set(ledger.origins["series"].unique()))
+    if not names:
+        return []
+    listed = ", ".join(names[:_NAMED_SERIES]) + (", ..." if names[_NAMED_SERIES:] else "")
+    return [
+        f"{len(names):,} series had too few bars before or after {format_time(since)} "
+        f"and are left out of that fold: {listed}."
+    ]
+
+
+def _explain(model: Forecaster, frame: pl.DataFrame, ledger: Ledger) -> tuple[list[dict], list[dict]]:
+    recent = ledger.origins.top_k(_EXPLAINED_ORIGINS, by="origin")
+    scored = frame.filter(pl.col("series").is_in(recent["series"].unique().to_list()))
+    bars = scored.group_by("series", maintain_order=True).tail(model.history + _EXPLAINED_ORIGINS)
+    explanation = model.explain(bars, since=int(recent["origin"].to_numpy().min()))
+    return explanation.importance.to_dicts(), explanation.attention.to_dicts()
