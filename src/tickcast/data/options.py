@@ -31,17 +31,23 @@ class ReadOptions:
     decimal: str | None = option(None, "The decimal mark, . or , where the file does not show.")
     keep: str | None = option(None, "Which of conflicting rows for one stamp to keep: first or last.")
     repeated_hour: str | None = option(None, "Which hour a stamp is in as clocks go back: first or last.")
-    time: str | None = option(None, "The column of stamps. Default: found by name.")
-    series: str | None = option(None, "The column that names each series. Default: found by name.")
+    time: str | None = option(None, "The column of stamps, or DATE,TIME. Default: found by name.")
+    series: str | None = option(None, "The column, or A,B, that names each series. Default: found by name.")
     name: str | None = option(None, "The series of data with no such column. Default: the file's name.")
     static: tuple[str, ...] = option((), "Input columns that are fixed for each series.")
     known: tuple[str, ...] = option((), "Input columns that are known ahead of time.")
     observed: tuple[str, ...] = option((), "Input columns that are known up to the origin.")
+    categorical: tuple[str, ...] = option((), "Input columns whose numbers are labels, such as a store's id.")
 
     def __post_init__(self) -> None:
-        for role in ("static", "known", "observed"):
+        for role in ("static", "known", "observed", "categorical"):
             names = getattr(self, role)
             object.__setattr__(self, role, (names,) if isinstance(names, str) else tuple(names or ()))
+        for role in ("time", "series"):
+            if isinstance(names := getattr(self, role), list | tuple):
+                object.__setattr__(self, role, ",".join(names))
+        if stray := [column for column in self.categorical if column not in self.columns]:
+            raise ConfigError(f"categorical column {stray[0]!r} must also be static, known or observed")
         for column in self.columns:
             if self.columns.count(column) > 1:
                 raise ConfigError(f"column {column!r} is named twice in static, known and observed")

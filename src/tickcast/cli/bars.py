@@ -1,0 +1,29 @@
+"""`tickcast bars`: read data, and say what was understood."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tickcast.cli.flags import Data, flags
+from tickcast.cli.output import emit, printable
+from tickcast.data.options import ReadOptions
+
+
+@flags(read=ReadOptions)
+def bars(
+    data: Data,
+    read: dict[str, Any],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="A Parquet or CSV file.")] = None,
+    target: Annotated[list[str] | None, typer.Option(help="Columns to read as a panel.")] = None,
+) -> None:
+    """Turn data into clean bars, and report what was understood and all that was dropped."""
+    from tickcast.data.read import load, summary
+    from tickcast.data.write import check_output
+
+    if out is not None:
+        check_output(out)
+    loaded = load(data, ReadOptions(**read), target or ())
+    for line in (*loaded.report.lines(), *summary(loaded.frame)):
+        typer.echo(printable(line), err=True)
+    emit([loaded.frame], out)

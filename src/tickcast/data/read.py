@@ -1,0 +1,239 @@
+"""Files, folders, globs and frames to clean series."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import polars as pl
+
+from tickcast.config import MARKET_TARGETS
+from tickcast.data.databento.framing import is_dbn
+from tickcast.data.options import ReadOptions, format_interval, format_time
+from tickcast.data.report import Report
+from tickcast.data.resample import Built, ticks_to_bars, to_bars
+from tickcast.data.tables import market, panel
+from tickcast.data.tables.columns import lookup
+from tickcast.data.tables.rows import PLACE, Rows, check_names, keyed, one_per_stamp, stack
+from tickcast.data.tables.sources import Source, expand, open_source
+from tickcast.data.tables.table import ROW
+from tickcast.errors import ConfigError, DataError
+
+if TYPE_CHECKING:
+    from tickcast.data.bars.builder import BarBuilder
+
+NIXTLA_COLUMNS = ("unique_id", "ds", "y")
+_LISTED_SERIES = 10
+
+
+class Loaded(NamedTuple):
+    """A market or panel frame, what its read understood, and the bar builder's state if one ran."""
+
+    frame: pl.DataFrame
+    report: Report
+    builder: "BarBuilder | None" = None
+
+
+def read(source: Any, *, target: str | Sequence[str] = (), **options: Any) -> pl.DataFrame:
+    """Read market data as front-month bars, or the columns that `target` names as a panel.
+
+    `source` is a path, a folder, a glob, a Polars or pandas frame, or a list of them. `options` are
+    the fields of `ReadOptions`. Bars are `series, time, open, high, low, close, volume, contract`,
+    and a panel is `series, time, value`; any named input columns follow. Rows are sorted by series
+    and time, which is in UTC.
+
+    >>> bars = read("glbx-*.dbn.zst", interval="5m")
+    >>> panel = read("sales.csv", target="sales", series="store", known=["promotion"])
+    """
+    names = [field.name for field in fields(ReadOptions)]
+    if unknown := [name for name in options if name not in names]:
+        raise ConfigError(f"there is no reading option {unknown[0]!r}; the options are {', '.join(names)}")
+    return load(source, ReadOptions(**options), (target,) if isinstance(target, str) else target).frame
+
+
+def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Loaded:
+    """`read`, with its report. Loading the result again changes nothing.
+
+    One market target, such as `volume`, gives bars, unless the data has that column and no prices.
+    """
+    report, targets = Report(), tuple(dict.fromkeys(targets))
+    items = expand(source, report)
+    dbn = [item for item in items if isinstance(item, Path) and is_dbn(item)]
+    wanted = [*targets, *options.columns, *f"{options.time or ''},{options.series or ''}".split(",")]
+    others = (item for item in items if not (isinstance(item, Path) and item in dbn))
+    sources = [open_source(item, [name for name in wanted if name], report) for item in others]
+    columns = _target_columns(sources, targets)
+    if columns is None:
+        check_names(options, (*market.BAR_COLUMNS, *market.FLOW_COLUMNS))
+        frame, builder = _bars(dbn, sources, options, report)
+    else:
+        check_names(options, panel.PANEL_COLUMNS)
+        if dbn or (sources and _is_databento(sources[0])):
+            bars = _bars(
+                dbn, sources, replace(options, static=(), known=(), observed=(), categorical=()), report
+            )
+            sources = [open_source(bars.frame, (), report)]
+        frame, builder = _panel(sources, columns, options, report), None
+    if frame.is_empty():
+        raise _no_rows(sources, report)
+    return Loaded(frame, report, builder)
+
+
+def load_future(source: Any, options: ReadOptions) -> pl.DataFrame:
+    """Known inputs for times to come: `series` if the source has them, `time`, and the known columns."""
+    report, frames = Report(), []
+    categorical = tuple(name for name in options.categorical if name in options.known)
+    options = replace(options, static=(), observed=(), categorical=categorical, name=None)
+    sources = [open_source(item, options.known, report) for item in expand(source, report)]
+    by_series = False
+    for one in sources:
+        own = {role: names for role in ("time", "series") if _has(one, names := getattr(options, role))}
+        for rows in keyed(one.tables(), replace(options, **{"time": None, "series": None} | own), report):
+            by_series |= rows.has_series
+            keys = rows.keys if rows.has_series else rows.keys.with_columns(series=pl.lit(""))
+            frames.append(keys.select("series", "time", *options.known, PLACE, ROW))
+    if not frames:
+        raise _no_rows(sources, report)
+    frame = one_per_stamp(stack(frames), options, report)
+    return frame if by_series else frame.drop("series")
+
+
+def summary(frame: pl.DataFrame) -> Iterator[str]:
+    """A line on each of the first series of a loaded frame: its rows, their spacing and their span."""
+    time = pl.col("time").cast(pl.Int64)
+    spans = frame.group_by("series", maintain_order=True).agg(
+        rows=pl.len(), first=time.first(), last=time.last(), gap=time.diff().quantile(0.5, "lower")
+    )
+    for name, rows, first, last, gap in spans.head(_LISTED_SERIES).iter_rows():
+        spacing = f", {format_interval(int(gap))} apart," if gap else ""
+        yield f"{name}: {rows:,} rows{spacing} from {format_time(first)} to {format_time(last)} UTC"
+    if spans.height > _LISTED_SERIES:
+        yield f"and {spans.height - _LISTED_SERIES:,} more series, {frame.height:,} rows in all"
+
+
+def _has(source: Source, names: str | None) -> bool:
+    return bool(names) and all(lookup(source.columns, name) for name in str(names).split(","))
+
+
+def _is_loaded(source: Source, columns: Sequence[str]) -> bool:
+    return tuple(source.columns[: len(columns)]) == tuple(columns)
+
+
+def _is_databento(source: Source) -> bool:
+    if "rtype" not in source.columns:
+        return False
+    from tickcast.data.databento.table import is_databento
+
+    return is_databento(source.columns)
+
+
+def _target_columns(sources: Sequence[Source], targets: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The columns to read as a panel, or None for bars."""
+    if len(targets) > 1 or (targets and targets[0] not in MARKET_TARGETS):
+        return targets
+    if not sources:
+        return None
+    first = sources[0]
+    if _is_loaded(first, panel.PANEL_COLUMNS):
+        return targets or ("value",)
+    if not targets and _has(first, ",".join(NIXTLA_COLUMNS[1:])):
+        return NIXTLA_COLUMNS[-1:]
+    return targets if targets and _has(first, targets[0]) and not market.has_prices(first.columns) else None
+
+
+def _rows(
+    source: Source, options: ReadOptions, report: Report, targets: Sequence[str] = ()
+) -> Iterator[Rows]:
+    if _is_loaded(source, panel.PANEL_COLUMNS if targets else market.BAR_COLUMNS):
+        # Options that named the columns of the original do not apply to what was made of it.
+        time, series = (names if _has(source, names) else None for names in (options.time, options.series))
+        options = replace(options, time=time, series=series if not targets else None)
+    for rows in keyed(source.tables(), options, report, targets):
+        if not rows.has_series and not targets:
+            report.unnamed.add(source.name)
+        yield rows
+
+
+def _panel(
+    sources: Sequence[Source], targets: tuple[str, ...], options: ReadOptions, report: Report
+) -> pl.DataFrame:
+    by_file = len({source.name for source in sources}) > 1
+    frames = []
+    for source in sources:
+        loaded = _is_loaded(source, panel.PANEL_COLUMNS) and (len(targets) == 1 or "value" not in targets)
+        own = ("value",) if loaded and not _has(source, ",".join(targets)) else targets
+        frames += panel.values(_rows(source, options, report, own), own, options, report, by_file)
+    if not frames:
+        raise _no_rows(sources, report)
+    frame = one_per_stamp(stack(frames), options, report)
+    panel.check_spacing(frame, options)
+    return frame
+
+
+def _bars(dbn: Sequence[Path], sources: Sequence[Source], options: ReadOptions, report: Report) -> Built:
+    interval, parts = options.interval_ns, []
+    if dbn and options.columns:
+        raise DataError(
+            f"DBN has no column {options.columns[0]!r}: read the bars, join it, and use that table"
+        )
+    if dbn:
+        from tickcast.data.databento.files import read_dbn
+
+        parts.append(read_dbn(dbn, interval, report, options.keep))
+    # The user's columns need the general reader, which takes Databento's decimal bars too.
+    exports = [source for source in sources if _is_databento(source) and not options.columns]
+    if exports:
+        from tickcast.data.databento.table import read_tables
+
+        parts.append(read_tables([(s.path, s.frames) for s in exports], interval, report, options.keep))
+    parts += _general([source for source in sources if source not in exports], options, report)
+    if not parts:
+        raise _no_rows(sources, report)
+    if len(parts) == 1:
+        return parts[0]
+    return Built(one_per_stamp(_with_flow([part.frame for part in parts], options), options, report), None)
+
+
+def _general(sources: Sequence[Source], options: ReadOptions, report: Report) -> list[Built]:
+    """Bars from the sources that hold bars, and bars from those that hold ticks."""
+    frames, parts = [], []
+    ticks: dict[str, list[tuple[int, Source]]] = {}
+    for source in sources:
+        # Only a glance, so that ticks can be put in order with no more than one chunk in memory.
+        first = next(_rows(source, options, Report()), None) if market.may_be_ticks(source.columns) else None
+        if first and market.are_ticks(first):
+            start = first.keys["time"].dt.epoch("ns").sort()[0]
+            names = first.keys["series"].unique()
+            ticks.setdefault(names[0] if len(names) == 1 else "", []).append((start, source))
+        else:
+            frames += [
+                market.bars(rows, options, report, source.has_header)
+                for rows in _rows(source, options, report)
+            ]
+    if frames:
+        frame = market.without_filler(one_per_stamp(_with_flow(frames, options), options, report), report)
+        parts.append(to_bars(frame, options.interval_ns, report, options.tz))
+    if ticks and options.columns:
+        raise DataError(f"ticks cannot carry {options.columns[0]!r}: make bars, join it, and use that table")
+    for files in ticks.values():
+        chunks = (
+            chunk
+            for _, source in sorted(files, key=lambda file: file[0])
+            for chunk in market.ticks(_rows(source, options, report), options, report)
+        )
+        parts.append(ticks_to_bars(chunks, options.interval_ns, report, options.tz))
+    return parts
+
+
+def _with_flow(frames: Sequence[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
+    """The frames as one, with the book's columns ahead of the user's and NaN where a frame lacks them."""
+    frame = stack(frames)
+    flow = [name for name in market.FLOW_COLUMNS if name in frame.columns]
+    order = [*market.BAR_COLUMNS, *flow, *options.columns]
+    return frame.select(*order, pl.exclude(order)).with_columns(pl.col(flow).fill_null(float("nan")))
+
+
+def _no_rows(sources: Sequence[Source], report: Report) -> DataError:
+    where = sources[0].label if len(sources) == 1 else "the data"
+    dropped = "".join(f"; dropped {count:,} {what}" for what, count in report.dropped.items())
+    return DataError(f"{where} holds no rows of data{dropped}")

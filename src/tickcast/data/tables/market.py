@@ -1,0 +1,143 @@
+"""Tables of bars, trades or quotes, under the standard column names."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from tickcast.data.options import MINUTE, ReadOptions
+from tickcast.data.report import Report
+from tickcast.data.tables import cells
+from tickcast.data.tables.columns import PRICES, find, find_all, listing
+from tickcast.data.tables.rows import PLACE, Rows
+from tickcast.data.tables.table import ROW
+from tickcast.errors import DataError
+
+BAR_COLUMNS = ("series", "time", *PRICES, "volume", "contract")
+FLOW_COLUMNS = ("spread", "imbalance", "signed_volume")
+FILLER = " filler"
+
+
+def has_prices(columns: Sequence[str]) -> bool:
+    """Whether these columns can make bars."""
+    return bool(
+        find(columns, "close", "price", "adjusted") or (find(columns, "bid") and find(columns, "ask"))
+    )
+
+
+def may_be_ticks(columns: Sequence[str]) -> bool:
+    """Whether these columns have prices, and none that only bars have."""
+    return has_prices(columns) and not find(columns, *PRICES, "adjusted")
+
+
+def are_ticks(rows: Rows) -> bool:
+    """Whether the rows are trades or quotes. One price on each whole minute, or less often, is a bar."""
+    if not may_be_ticks(rows.free):
+        return False
+    if not find(rows.free, "price") or (find(rows.free, "bid") and find(rows.free, "ask")):
+        return True
+    return bool((rows.keys["time"].cast(pl.Int64) % MINUTE != 0).any())
+
+
+def bars(rows: Rows, options: ReadOptions, report: Report, has_header: bool) -> pl.DataFrame:
+    """The rows as bars, in their own order, with the adjusted close applied."""
+    table = rows.table
+    roles = {role: find(rows.free, role) for role in (*PRICES, "adjusted")}
+    roles["close"] = find(rows.free, "close", "price", "adjusted")
+    if roles["close"] is None:
+        raise DataError(
+            f"{table.label} has no close, price, or bid and ask: to forecast another column, "
+            f"name it with --target; {listing(table.columns)}"
+        )
+    # Other programs' spreads are in other units, so these are taken from tickcast's own bars only.
+    flow = [name for name in FLOW_COLUMNS if name in rows.free and set(BAR_COLUMNS) <= set(table.columns)]
+    values = _values(rows, roles | {name: name for name in flow}, "volume", options, report)
+    if missing := [role for role in PRICES if role not in values]:
+        report.note(f"there is no {' or '.join(missing)}: open is the close, and high and low span the two")
+    close = values["close"]
+    start = values.setdefault("open", close)
+    values.setdefault("high", start.zip_with(start > close, close))
+    values.setdefault("low", start.zip_with(start < close, close))
+    contract = find(rows.free, "contract")
+    contracts = cells.labels(table.frame[contract], table) if contract else pl.lit(None, pl.String)
+    frame = rows.keys.with_columns(**values, contract=contracts)
+
+    body = pl.col("open", "close")
+    outside = (pl.max_horizontal(body) > pl.col("high")) | (pl.min_horizontal(body) < pl.col("low"))
+    odd = frame.select(outside.sum()).item()
+    if not has_header and 4 * odd > frame.height:
+        raise DataError(
+            f"{table.label} has no header, and is not open, high, low, close: add a line of names"
+        )
+    report.keep("bars whose open or close is outside their high and low", odd)
+    if "adjusted" in values:
+        factor = pl.when(pl.col("close") != 0).then(pl.col("adjusted") / pl.col("close")).otherwise(1.0)
+        # A price equal to the close must stay equal to it, whatever the rounding.
+        scaled = (
+            pl.when(pl.col(p) == pl.col("close")).then("adjusted").otherwise(pl.col(p) * factor)
+            for p in PRICES
+        )
+        frame = frame.with_columns(**dict(zip(PRICES, scaled, strict=True)))
+        report.note(f"prices are scaled by {roles['adjusted']!r} over {roles['close']!r}")
+    whole = frame.drop_nulls(PRICES)
+    report.drop("bars with a missing or infinite price", frame.height - whole.height)
+    if "volume" not in values:
+        report.note("there is no volume: it is 0")
+        whole = whole.with_columns(volume=0.0)
+    report.keep("bars with an empty volume, as 0", whole["volume"].null_count())
+    flat = (pl.col("volume") == 0) & pl.all_horizontal(pl.col(p) == pl.col("close") for p in PRICES)
+    return whole.with_columns(
+        pl.col("volume").fill_null(0.0),
+        pl.col(flow).fill_null(float("nan")),
+        (flat.fill_null(False) & (table.separator is not None)).alias(FILLER),
+    ).select(*BAR_COLUMNS, *flow, *options.columns, FILLER, PLACE, ROW)
+
+
+def without_filler(frame: pl.DataFrame, report: Report) -> pl.DataFrame:
+    """Sorted bars without those that an export invents for closed hours: no volume, and no move.
+
+    A series that has shown no volume yet keeps them, since its feed may have none to show.
+    """
+    if frame[FILLER].any():
+        traded = (pl.col("volume") > 0).cum_max().over("series")
+        real = frame.filter(~(pl.col(FILLER) & traded & (pl.col("close") == pl.col("close").shift())))
+        report.drop("filler bars with no volume and no change in price", frame.height - real.height)
+        frame = real
+    return frame.drop(FILLER)
+
+
+def ticks(chunks: Iterable[Rows], options: ReadOptions, report: Report) -> Iterator[pl.DataFrame]:
+    """One source's trades or quotes in time order. Only a source that runs newest first is held whole."""
+    backward: list[pl.DataFrame] = []
+    for index, rows in enumerate(chunks):
+        roles = {role: find(rows.free, role) for role in ("price", "bid", "ask", "bid_size", "ask_size")}
+        values = _values(rows, roles, "size", options, report)
+        frame = rows.keys.select("series", "time", **values)
+        if "price" in values and "bid" in values and not values["price"].fill_null(0).ne(0).any():
+            frame = frame.drop("price", "size", strict=False)
+        elif "bid" in values and "ask" in values:
+            # MetaTrader leaves a side empty while it is unchanged.
+            frame = frame.with_columns(pl.col("bid", "ask").forward_fill().over("series"))
+        if backward or (index == 0 and frame["time"][0] > frame["time"][-1]):
+            backward.append(frame)
+        else:
+            yield frame.sort("time", maintain_order=True)
+    if backward:
+        yield pl.concat(backward).reverse().sort("time", maintain_order=True)
+
+
+def _values(
+    rows: Rows, roles: dict[str, str | None], amount: str, options: ReadOptions, report: Report
+) -> dict[str, pl.Series]:
+    """The numbers of each role that has a column, with the volume under the name `amount`."""
+    used = {role: name for role, name in roles.items() if name}
+    volumes = find_all(rows.free, "volume")
+    parsed = cells.numbers(rows.table, list(dict.fromkeys([*used.values(), *volumes])), options)
+    if "adjusted" in used and not parsed[used["adjusted"]].count():
+        del used["adjusted"]
+    if volumes:
+        # MetaTrader has a real volume that is zero for most instruments, and a count of ticks.
+        filled = (name for name in volumes if 2 * (parsed[name] > 0).sum() > len(parsed[name]))
+        used[amount] = name = rows.table.habits.setdefault("volume", next(filled, volumes[0]))
+        rows.table.refuse(parsed[name] < 0, rows.table.frame[name], "is a negative volume")
+    report.note(", ".join(f"{role} is {name!r}" for role, name in used.items()))
+    return {role: parsed[name] for role, name in used.items()}
