@@ -140,7 +140,7 @@ def test_book_schemas_add_spread_and_imbalance(tmp_path, schema):
 def test_a_sampled_quote_belongs_to_the_period_that_it_ends(tmp_path):
     level = dbn.BidAskPair(fixed(110), fixed(111), 1, 1)
     record = dbn.BBOMsg(
-        dbn.RType.BBO_1M, 1, 11, NOON, fixed(90), 1, dbn.Side.BID, NOON + MINUTE, levels=[level]
+        dbn.RType.BBO_1M, 1, 11, NOON, fixed(90), 1, dbn.Side.BID, NOON + MINUTE, levels=level
     )
     path = write(tmp_path / "q.dbn", header("bbo-1m", ZN_IDS), record)
     assert read(path).select(pl.col("time").dt.epoch("ns"), "close").rows() == [(NOON, 110.5)]

@@ -133,7 +133,7 @@ class Framer:
 
     def _metadata(self, data: bytes) -> Metadata:
         try:
-            metadata = Metadata.decode(data, VersionUpgradePolicy.AS_IS)
+            metadata = Metadata.decode(data, VersionUpgradePolicy.AS_IS)  # type: ignore[arg-type]
         except (DBNError, ValueError) as error:
             raise DataError(f"{self.name} has a DBN header that cannot be read: {error}") from error
         self._started = True

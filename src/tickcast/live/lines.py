@@ -1,0 +1,125 @@
+"""JSON lines: bars in, forecasts out."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from math import nan
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import orjson
+
+from tickcast.data.bars.layout import PRICES
+from tickcast.data.options import DAY, MAX_TIME, SECOND, ReadOptions, parse_time
+from tickcast.errors import RejectedBar
+from tickcast.live.messages import Bar, Update
+
+MAX_LINE_BYTES = 1 << 20
+# Epoch stamps are in seconds, ms, µs or ns, whichever puts them before the year 5000.
+_EPOCH_LIMIT = 10**11
+_DUMP = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
+_STAMP = np.dtype("datetime64[ns]")
+
+
+def format_update(update: Update) -> bytes:
+    """One line of output, with times in ISO 8601 and every float written so that it reads back exactly."""
+    return orjson.dumps(
+        {
+            "series": update.series,
+            "contract": update.contract,
+            "origin": np.datetime64(update.origin, "ns"),
+            "known_at": np.datetime64(update.known_at, "ns"),
+            "status": update.status,
+            "times": update.times.view(_STAMP),
+            "levels": update.levels,
+            "quantiles": update.quantiles,
+        },
+        option=_DUMP,
+    )
+
+
+class LineSplitter:
+    """Cuts bytes into lines. Of a line past the limit it keeps only enough to refuse it."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """The lines that `data` completes, blank ones aside."""
+        *lines, partial = (self._partial + data).split(b"\n")
+        self._partial = partial[: MAX_LINE_BYTES + 1]
+        return filter(bytes.strip, lines)
+
+    def finish(self) -> Iterator[bytes]:
+        """The last line, if no newline ended it."""
+        return self.feed(b"\n")
+
+
+class BarParser:
+    """Reads one JSON object as a bar. A `panel` has `value` in place of prices and volume."""
+
+    def __init__(self, options: ReadOptions, interval: int, panel: bool, only_series: str | None) -> None:
+        self._zone = ZoneInfo(options.tz) if options.tz else UTC
+        self._daily = interval >= DAY
+        self._panel, self._only_series = panel, only_series
+        self._time_keys = ("time", options.time, "ds")
+        self._series_keys = ("series", options.series, "unique_id")
+
+    def parse(self, line: bytes) -> Bar:
+        """The bar on `line`, whose other keys become its inputs. Raises `RejectedBar` if there is none."""
+        if len(line) > MAX_LINE_BYTES:
+            raise RejectedBar(f"it is over the limit of {MAX_LINE_BYTES:,} bytes")
+        try:
+            fields = orjson.loads(line)
+        except orjson.JSONDecodeError as error:
+            raise RejectedBar(f"it is not valid JSON, which has no NaN or Infinity: {error.msg}") from None
+        if not isinstance(fields, dict):
+            raise RejectedBar("it is not a JSON object")
+        series = _take(fields, self._series_keys, self._only_series)
+        contract = fields.pop("contract", None)
+        if type(series) not in (str, int) or not isinstance(contract, str | None):
+            raise RejectedBar("its series or contract is missing or is not text")
+        time = self._time(_take(fields, self._time_keys))
+        if self._panel:
+            values: tuple[float, ...] = (_number("value", _take(fields, ("value", "y"), ...), nan),)
+        else:
+            prices = [_number(name, fields.pop(name, ...)) for name in PRICES]
+            values = (*prices, _number("volume", fields.pop("volume", ...), nan))
+        return Bar(str(series), time, values, contract, fields or None)
+
+    def _time(self, stamp: Any) -> int:
+        if type(stamp) in (int, float):
+            unit = next((u for u in (SECOND, 10**6, 10**3) if abs(stamp) * u < _EPOCH_LIMIT * SECOND), 1)
+            time = stamp * unit if type(stamp) is int else int(Decimal(repr(stamp)) * unit)
+            if abs(time) <= MAX_TIME:
+                return time
+        try:
+            moment = datetime.fromisoformat(stamp)
+            if self._daily:
+                return parse_time(moment.date())
+            if moment.tzinfo is None:
+                moment = moment.replace(tzinfo=self._zone)
+                if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+                    raise RejectedBar(f"its time {stamp} falls where the clocks change: give its UTC offset")
+            return parse_time(moment)
+        except RejectedBar:
+            raise
+        except (ValueError, TypeError):
+            raise RejectedBar(f"its time {stamp!r:.60} is neither ISO 8601 nor an epoch stamp") from None
+
+
+def _take(fields: dict[str, Any], keys: tuple[str | None, ...], default: Any = None) -> Any:
+    for key in keys:
+        if key in fields:
+            return fields.pop(key)
+    return default
+
+
+def _number(name: str, value: Any, null: float | None = None) -> float:
+    """`value` as a float. It is `...` if the key was absent, and JSON's null stands for `null`, if given."""
+    if type(value) in (float, int):
+        return float(value)
+    if value is None and null is not None:
+        return null
+    raise RejectedBar(f"it has no {name}" if value is ... else f"its {name} is {value!r:.60}, not a number")
