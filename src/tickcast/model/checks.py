@@ -42,7 +42,7 @@ def as_origins(origins: Array | None, rows: int, count: int) -> Tensor:
     return at.long()
 
 
-def check_shape(name: str, x: Tensor, **sizes: int | None) -> None:
+def check_shape(name: str, x: Tensor | np.ndarray, **sizes: int | None) -> None:
     """`x` must have one axis for each of `sizes`, of that length, or of any length where it is None."""
     wanted = list(sizes.values())
     if _exporting():

@@ -240,7 +240,7 @@ class TemporalFusionTransformer(nn.Module):
     def _chunks(
         self, static: Array, historical: Array, future: Array, origins: Array | None
     ) -> Iterator[tuple[Context, Tensor, Decoded]]:
-        """For each stretch of rows that has origins: the context, their selection weights, their forecasts."""
+        """The context, and the origins' selection weights and forecasts, a stretch of rows at a time."""
         static, historical, future = self._checked(static, historical, future, origins=None)
         batch, rows = historical.shape[:2]
         at = as_origins(origins, rows, future.shape[1]).to(historical.device)

@@ -1,0 +1,118 @@
+"""One optimiser step, and all the tensors that the next one depends on."""
+
+import copy
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from tickcast.config import FitOptions
+from tickcast.files import Tensors, checked
+from tickcast.model.loss import forget_penalty, pinball
+from tickcast.model.tft import TemporalFusionTransformer
+from tickcast.training.distributed import Rank, seeded
+from tickcast.training.segments import Batch, Examples, Segments
+
+WARMUP_STEPS = 10
+MAX_GRADIENT_NORM = 1.0
+FORGET_WEIGHT = 1.0
+MAX_AVERAGE_DECAY = 0.999
+
+
+class Objective(nn.Module):
+    """A batch's pinball loss and forget penalty. It is a module so that DDP can wrap it."""
+
+    def __init__(self, network: TemporalFusionTransformer) -> None:
+        super().__init__()
+        self.network = network
+        self.levels = network.head.bias.new_tensor(network.config.levels)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        network = self.network
+        context, state = network.contextualize(batch.static), network.initial_state(len(batch.static))
+        encoded = network.encode(context, batch.historical, state, batch.origins)
+        quantiles = network.decode(context, batch.future, encoded.origins).quantiles
+        loss = (pinball(quantiles, batch.targets, self.levels) * batch.weights).sum()
+        return loss, forget_penalty(encoded.forget)
+
+
+class Learner:
+    """AdamW on a copy of `network`, and the running average of its weights."""
+
+    def __init__(
+        self, network: TemporalFusionTransformer, examples: Examples, options: FitOptions, rank: Rank
+    ):
+        self.options, self.rank, self.part = options, rank, rank.part(options.batch_size)
+        home = rank.home(sum(x.nbytes for x in examples.arrays))
+        self.segments = Segments(examples, network.config, home)
+        self.network = copy.deepcopy(network).to(rank.device).train().requires_grad_()
+        self.objective = rank.parallel(Objective(self.network))
+        self.bf16 = rank.uses_bf16(network.config.hidden_dim)
+        self.weights = dict(self.network.named_parameters())
+        self.average = {name: x.detach().clone() for name, x in self.weights.items()}
+        matrices = {name for name, x in self.weights.items() if x.ndim > 1 and not name.endswith("bias")}
+        groups = [
+            {"params": [x for name, x in self.weights.items() if name in matrices]},
+            {"params": [x for name, x in self.weights.items() if name not in matrices], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), weight_decay=options.weight_decay, fused=True
+        )
+        # AdamW would make these at its first step. A checkpoint is read into them before that.
+        for x in self.weights.values():
+            moments = {"exp_avg": torch.zeros_like(x), "exp_avg_sq": torch.zeros_like(x)}
+            self.optimizer.state[x] = {"step": x.new_zeros(()), **moments}
+
+    def gradients(self, step: int) -> float:
+        """Compute the gradients of batch number `step`, and return this rank's share of its loss.
+
+        The batch and its dropout follow from the seed and `step` alone, so resuming needs no random state.
+        """
+        options, rank = self.options, self.rank
+        rng = np.random.default_rng([options.seed, step])
+        batch = Batch(*(x.to(rank.device) for x in self.segments.draw(rng, options.batch_size, self.part)))
+        self.optimizer.zero_grad()
+        with seeded(int(rng.integers(1 << 31)) + rank.index, rank.device), torch.enable_grad():
+            with torch.autocast(rank.device.type, torch.bfloat16, enabled=self.bf16):
+                loss, penalty = self.objective(batch)
+            share = len(batch.static) / options.batch_size
+            # DDP averages over the ranks, whose losses are parts of one sum.
+            ((loss + FORGET_WEIGHT * share * penalty) * rank.count).backward()
+        return loss.item()
+
+    def update(self, step: int, learning_rate: float) -> bool:
+        """Apply the gradients as step number `step`, from 1. If they are not finite, return False instead."""
+        if not math.isfinite(
+            nn.utils.clip_grad_norm_(self.weights.values(), MAX_GRADIENT_NORM, foreach=True)
+        ):
+            return False
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate * min(1.0, step / WARMUP_STEPS)
+        self.optimizer.step()
+        # The average reaches back over about the last fifth of the run, however long that is.
+        decay = min(MAX_AVERAGE_DECAY, (step - 1) / (step + 3))
+        get_ema_multi_avg_fn(decay)(list(self.average.values()), list(self.weights.values()), None)
+        return True
+
+    def state(self) -> Tensors:
+        """The weights, their average and AdamW's moments."""
+        return {name: x.detach().cpu().numpy() for name, x in self._state().items()}
+
+    @torch.no_grad()
+    def restore(self, state: Tensors) -> None:
+        """Go on from an untrusted `state()`."""
+        for name, x in self._state().items():
+            x.copy_(torch.tensor(checked(state, name, np.float32, tuple(x.shape))))
+
+    def _state(self) -> dict[str, Tensor]:
+        return {
+            f"{kind}/{name}": tensor
+            for name, x in self.weights.items()
+            for kind, tensor in {
+                "weight": x,
+                "average": self.average[name],
+                **self.optimizer.state[x],
+            }.items()
+        }
