@@ -1,6 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
+
+import tickcast as tc
+from support.market import generate
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +15,15 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("real market data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def bars():
+    """ES and NQ minutes from 2025-01-06 to 2025-01-24."""
+    return generate()
+
+
+@pytest.fixture(scope="session")
+def model(bars):
+    """A small model of `bars` until 2025-01-20."""
+    return tc.fit(bars, until="2025-01-20", hidden=16, max_steps=20, calendar="none", progress=False)

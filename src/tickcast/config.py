@@ -13,6 +13,7 @@ DEFAULT_LEVELS = (0.01, 0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8
 MARKET_TARGETS = ("price", "low", "high", "volatility", "volume")
 MAX_LEVELS = 255
 MAX_CATEGORIES = 1_000_000
+MAX_WAITING = 1 << 24  # served quantiles that a series holds until their outcomes are known
 
 # Smallest and largest value of each size. The largest keep the engine's 32-bit sums exact.
 SIZE_LIMITS = {
@@ -35,6 +36,13 @@ def option(default: Any, text: str) -> Any:
 def pick(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
     """The entries of `options` that are fields of the dataclass `kind`."""
     return {f.name: options[f.name] for f in fields(kind) if f.name in options}
+
+
+def check_options(options: Mapping[str, Any], *kinds: type) -> None:
+    """Refuse a keyword that is a field of none of the dataclasses `kinds`."""
+    names = [f.name for kind in kinds for f in fields(kind)]
+    for unknown in options.keys() - names:
+        raise ConfigError(f"there is no option {unknown!r}; the options are {', '.join(names)}")
 
 
 def check_size(name: str, value: Any, low: int, high: int) -> int:
@@ -153,6 +161,8 @@ class FitOptions:
         check_size("seed", self.seed, 0, (1 << 32) - 1)
         if self.max_steps is not None:
             check_size("max_steps", self.max_steps, 1, 1 << 40)
+        if self.horizon**2 * len(self.levels) > MAX_WAITING:
+            raise ConfigError(f"horizon squared, times the number of levels, must be at most {MAX_WAITING:,}")
         for name, valid, rule in (
             ("features", self.features in ("compact", "wide"), "compact or wide"),
             ("validation", 0 < self.validation < 1, "between 0 and 1"),

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tickcast import __version__
-from tickcast.cli.flags import spread_lists
+from tickcast.cli.flags import respell
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
 from tickcast.errors import TickcastError
@@ -44,7 +44,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)  # type: ignore[assignment]
-            app(spread_lists(arguments, FitOptions, ReadOptions), prog_name="tickcast")
+            app(respell(arguments, FitOptions, ReadOptions), prog_name="tickcast")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
     except (TickcastError, OSError) as error:

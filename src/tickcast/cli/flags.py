@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import typer
@@ -11,6 +12,12 @@ import typer
 from tickcast.errors import ConfigError
 
 Data = Annotated[list[str], typer.Argument(help="Files, folders or globs.", show_default=False)]
+Model = Annotated[Path, typer.Argument(help="A model file.", show_default=False)]
+Future = Annotated[Path | None, typer.Option(help="A table of the known columns beyond the data.")]
+AnySeries = Annotated[
+    bool, typer.Option("--any-series", help="Also serve instruments that the model never saw.")
+]
+Ray = Annotated[str | None, typer.Option(metavar="[ADDRESS]", help="Run on Ray: a local one, or at ADDRESS.")]
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 
@@ -67,15 +74,15 @@ def _items(name: str, values: list[str], hint: Any) -> tuple[Any, ...]:
         raise ConfigError(f"--{name} takes numbers, not {' '.join(values)}") from error
 
 
-def spread_lists(arguments: list[str], *groups: type) -> list[str]:
-    """Rewrite `--target a b` as `--target a --target b`, the only form that Typer parses."""
+def respell(arguments: list[str], *groups: type) -> list[str]:
+    """Rewrite what Typer cannot parse: `--target a b` as `--target a --target b`, and a bare `--ray`."""
     lists = {f"--{f.name}" for kind in groups for f in fields(kind) if get_origin(f.type) is tuple}
     result: list[str] = []
     current = None
-    for argument in arguments:
+    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
         if argument.startswith("-"):
-            current = argument if argument in lists else None
+            current = argument if argument in (*lists, "--history") else None
         elif current and result[-1] != current:
             result.append(current)
-        result.append(argument)
+        result.append("--ray=local" if argument == "--ray" and following.startswith("-") else argument)
     return result

@@ -1,0 +1,38 @@
+"""`tickcast predict`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tickcast.cli.flags import AnySeries, Data, Future, Model, flags
+from tickcast.cli.output import emit
+from tickcast.data.options import ReadOptions
+
+
+@flags(read=ReadOptions)
+def predict(
+    model: Model,
+    data: Data,
+    since: Annotated[
+        str | None, typer.Option(help="Every origin from this time on. Default: the last.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="A .parquet or .csv file.")] = None,
+    precision: Annotated[str, typer.Option(help="int8 or fp32.")] = "int8",
+    returns: Annotated[bool, typer.Option("--returns", help="Cumulative log returns, not prices.")] = False,
+    future: Future = None,
+    any_series: AnySeries = False,
+    *,
+    read: dict[str, Any],
+) -> None:
+    """Forecast quantiles: a row for each origin and step."""
+    from tickcast.data.write import check_output
+    from tickcast.forecaster.forecaster import load
+
+    if out is not None:
+        check_output(out)
+    forecaster = load(model, any_series=any_series)
+    emit(
+        forecaster.predict_chunks(data, since, returns=returns, precision=precision, future=future, **read),
+        out,
+    )

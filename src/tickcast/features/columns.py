@@ -1,0 +1,192 @@
+"""Users' own input columns, as numbers that the network can take.
+
+A real column is standardised and bounded. A missing value becomes the mean, and a flag says so if the
+training data had any. A category becomes its code, or 0 if it is missing or was never seen.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tickcast.compiled.struct import F32, I64
+from tickcast.config import MAX_CATEGORIES
+from tickcast.data.options import ReadOptions
+from tickcast.errors import DataError, ModelError, TickcastWarning
+from tickcast.features.rows import INPUT_LIMIT
+
+BOOK = ("spread", "imbalance", "signed_volume")  # what bars built from ticks may bring
+
+
+@dataclass(frozen=True)
+class Real:
+    """A column of numbers."""
+
+    name: str
+    mean: float
+    scale: float
+    flagged: bool
+
+    def encode(self, values: Any) -> list[Any]:
+        """The standardised values, and their flags if there are any."""
+        try:
+            numbers = np.asarray(values, np.float64).reshape(len(values))
+        except (TypeError, ValueError):
+            raise DataError(f"the input {self.name} must hold numbers, as it did in training") from None
+        missing = ~np.isfinite(numbers)
+        scaled = np.where(missing, 0, (numbers - self.mean) / self.scale).clip(-INPUT_LIMIT, INPUT_LIMIT)
+        return [scaled, missing] if self.flagged else [scaled]
+
+
+@dataclass(frozen=True)
+class Category:
+    """A column of labels."""
+
+    name: str
+    labels: tuple[str, ...]
+
+    @cached_property
+    def _codes(self) -> dict[str | None, int]:
+        return {None: 0} | {label: code for code, label in enumerate(self.labels, 1)}
+
+    def encode(self, values: Any) -> list[Any]:
+        """The codes."""
+        labels = [_label(value) for value in values]
+        if unseen := sorted(set(labels) - self._codes.keys(), key=str):
+            text = f"{self.name} has categories that training never saw, treated as unknown: {unseen[:5]}"
+            warnings.warn(text, TickcastWarning, stacklevel=2)
+        return [[self._codes.get(label, 0) for label in labels]]
+
+
+def _label(value: Any) -> str | None:
+    if isinstance(value, float):  # labels that look like numbers may be read as numbers
+        return None if value != value else f"{value:.15g}"
+    return None if value is None else str(value)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The columns of one role: the real ones, then the categorical ones."""
+
+    reals: tuple[Real, ...] = ()
+    categories: tuple[Category, ...] = ()
+
+    @classmethod
+    def fit(cls, frame: pl.DataFrame, names: Sequence[str]) -> "Group":
+        """Learn the scales and labels of `names`."""
+        reals, categories = [], []
+        for column in (frame[name] for name in names):
+            if column.dtype == pl.String:
+                labels = column.drop_nulls().unique().sort()
+                if len(labels) >= MAX_CATEGORIES:
+                    raise DataError(
+                        f"{column.name} has {len(labels):,} categories; the limit is {MAX_CATEGORIES:,}"
+                    )
+                categories.append(Category(column.name, tuple(labels)))
+            else:
+                values = column.to_numpy()
+                seen = values[np.isfinite(values)]
+                mean, scale = (float(seen.mean()), float(seen.std())) if len(seen) else (0.0, 0.0)
+                scale = scale if scale > 1e-12 * abs(mean) else 1.0
+                reals.append(Real(column.name, mean, scale, len(seen) < len(values)))
+        return cls(tuple(reals), tuple(categories))
+
+    @classmethod
+    def load(cls, meta: Mapping[str, Any]) -> "Group":
+        """The inverse of `asdict`, for untrusted input."""
+        reals = tuple(
+            Real(str(r["name"]), float(r["mean"]), float(r["scale"]), bool(r["flagged"]))
+            for r in meta["reals"]
+        )
+        if not all(real.scale > 0 and np.isfinite(real.mean) for real in reals):
+            raise ModelError("the scale of an input column is out of range")
+        return cls(
+            reals, tuple(Category(str(c["name"]), tuple(map(str, c["labels"]))) for c in meta["categories"])
+        )
+
+    @cached_property
+    def columns(self) -> tuple[Real | Category, ...]:
+        """All the columns, in the order of their inputs."""
+        return (*self.reals, *self.categories)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The name of each input."""
+        reals = [name for r in self.reals for name in (r.name, f"{r.name}_missing")[: 1 + r.flagged]]
+        return (*reals, *(category.name for category in self.categories))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """How many codes each categorical input has."""
+        return tuple(len(category.labels) + 1 for category in self.categories)
+
+    def encode(self, table: pl.DataFrame | Mapping[str, Any]) -> F32:
+        """The inputs [row, input] of a frame, or of one row given as a mapping."""
+        count = len(table) if isinstance(table, pl.DataFrame) else 1
+        parts = []
+        for column in self.columns:
+            if column.name in table:
+                values = table[column.name] if isinstance(table, pl.DataFrame) else [table[column.name]]
+            elif column.name in BOOK:
+                text = f"the model was fitted with {column.name}, which these bars lack: it is masked"
+                warnings.warn(text, TickcastWarning, stacklevel=2)
+                values = np.full(count, np.nan)
+            else:
+                raise DataError(f"the model needs the input {column.name}, which is not there")
+            parts += column.encode(values)
+        return np.array(parts, np.float32).reshape(len(parts), count).T
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A model's input columns in their three roles."""
+
+    static: Group
+    observed: Group
+    known: Group
+
+    @classmethod
+    def fit(cls, frame: pl.DataFrame, options: ReadOptions) -> "Columns":
+        """The columns that `options` name, and those of the order book that `frame` has."""
+        book = [n for n in BOOK if n in frame and n not in options.columns and frame[n].is_finite().any()]
+        return cls(
+            Group.fit(frame.unique("series", keep="first", maintain_order=True), options.static),
+            Group.fit(frame, [*book, *options.observed]),
+            Group.fit(frame, options.known),
+        )
+
+    def save(self) -> dict[str, Any]:
+        """Metadata for a model file."""
+        return asdict(self)
+
+    @classmethod
+    def load(cls, meta: Mapping[str, Any]) -> "Columns":
+        """The inverse of `save`, for untrusted input."""
+        return cls(*(Group.load(meta[role]) for role in ("static", "observed", "known")))
+
+
+@dataclass(frozen=True)
+class KnownInputs:
+    """One series' known inputs by time.
+
+    A time with no row of its own takes the row before. A flag instead would give away, ahead of time,
+    that no bar is going to come.
+    """
+
+    times: I64
+    values: F32  # [time, input]
+
+    @classmethod
+    def gather(cls, group: Group, frames: Sequence[pl.DataFrame]) -> "KnownInputs":
+        """From frames with `time` and the known columns. Of rows with one stamp, the first frame's wins."""
+        times = np.concatenate([frame["time"].dt.epoch("ns").to_numpy() for frame in frames])
+        times, first = np.unique(times, return_index=True)
+        return cls(times, np.concatenate([group.encode(frame) for frame in frames])[first])
+
+    def at(self, times: I64) -> F32:
+        """The inputs at each of `times`."""
+        return self.values[(np.searchsorted(self.times, times, side="right") - 1).clip(0)]

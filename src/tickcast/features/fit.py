@@ -1,0 +1,68 @@
+"""A featurizer from training data."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from tickcast.compiled.struct import I64
+from tickcast.config import FitOptions
+from tickcast.data.calendars import calendar_of
+from tickcast.data.options import ReadOptions
+from tickcast.data.schedule import Schedule
+from tickcast.data.schedule_fit import fit_schedule
+from tickcast.features.columns import Columns
+from tickcast.features.featurizer import Featurizer
+from tickcast.features.market_fit import fit_market
+from tickcast.features.rows import COLUMN, TARGETS, Source
+from tickcast.features.track import stamps_of
+
+
+def fit_featurizer(
+    frames: Mapping[str, pl.DataFrame],
+    size: tuple[int, int],
+    split: int,
+    options: FitOptions,
+    read: ReadOptions,
+) -> Featurizer:
+    """Fit on each series' bars of `size`, as `infer_interval` gives it. Validation begins at `split`."""
+    stamps = {name: stamps_of(frame) for name, frame in frames.items()}
+    market = next(iter(frames.values())).columns[2] != "value"
+    target = TARGETS.index(options.target[0] if options.target else "price") if market else COLUMN
+    schedules = _schedules(stamps, size, options.calendar, read.tz, market)
+    source: Source
+    if market:
+        source = fit_market(list(frames.values()), schedules, target, options.horizon, options.features)
+    else:
+        from tickcast.features.panel_fit import fit_panel
+
+        training = [frames[name].head(int(np.searchsorted(times, split))) for name, times in stamps.items()]
+        source = fit_panel(training, schedules[0], options.horizon, options.lookback)
+    # Months differ in length, and a daily stamp in a local zone moves with its clocks.
+    nominal = size[0] * 3 // 4 if size[1] or schedules[0].phase < 0 else size[0]
+    min_gap = min(nominal, *(int(np.diff(times).min(initial=nominal)) for times in stamps.values()))
+    columns = Columns.fit(pl.concat(frames.values(), rechunk=False), read)
+    return Featurizer(
+        target, options.horizon, tuple(frames), (schedules[0], *schedules), min_gap, source, columns
+    )
+
+
+def _schedules(
+    stamps: Mapping[str, I64], size: tuple[int, int], calendar: str | None, zone: str | None, market: bool
+) -> list[Schedule]:
+    """A schedule for each series. A panel's series share one, since each alone may be too short."""
+    schedules: list[Schedule] = []
+    distinct: dict[bytes, Schedule] = {}
+    for group in [[name] for name in stamps] if market else [list(stamps)]:
+        named = calendar or (calendar_of(group[0]) if market else None)
+        schedule = fit_schedule(
+            [stamps[name] for name in group],
+            *size,
+            calendar=None if named == "none" else named,
+            insist=calendar is not None,
+            zone=zone,
+            market=market,
+        )
+        key = repr(schedule.save()[0]).encode() + schedule.windows.tobytes()
+        schedules += [distinct.setdefault(key, schedule)] * len(group)
+    return schedules

@@ -1,0 +1,150 @@
+"""A market model's constants, from its training bars: ticks, time-of-week profiles and closure gaps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from tickcast.compiled.struct import F64, I64
+from tickcast.data.options import DAY, HOUR, WEEK
+from tickcast.data.schedule import CLOSURE, Schedule, to_local
+from tickcast.features.market import CLOSURE_KINDS, SLOW
+from tickcast.features.market_source import (
+    LOG_STEP,
+    LONGEST,
+    SCALE_HALF_LIVES,
+    Constants,
+    MarketSource,
+    day_slots,
+    rate,
+)
+
+_RECENT = 2 * 366 * DAY  # intraday habits change, so older bars do not shape a profile
+_TYPICAL_CLOSURES = np.array([HOUR, 17 * HOUR, 49 * HOUR])
+_GAP_PRIOR = 0.2  # variance over a closure, per missing bar, until some have been seen
+_GAP_PRIOR_WEIGHT = 2
+
+
+def fit_market(
+    frames: Sequence[pl.DataFrame], schedules: Sequence[Schedule], target: int, horizon: int, features: str
+) -> MarketSource:
+    """Fit each series' constants. Unknown series get the first one's, less its tick."""
+    longest = int(np.clip(np.median([len(frame) for frame in frames]) // 12, 60, LONGEST))
+    fitted = [
+        _fit_series(frame, schedule, longest) for frame, schedule in zip(frames, schedules, strict=True)
+    ]
+    fitted.insert(0, fitted[0] | {"tick": 0.0})
+    constants = Constants(**{name: np.array([one[name] for one in fitted]) for name in fitted[0]})
+    return MarketSource(target, schedules[0].interval, horizon, features, longest, constants)
+
+
+def infer_tick(prices: F64) -> float:
+    """The grid that nearly all of the prices lie on, or 0 if there is none, or it is too fine to show."""
+    steps = np.diff(np.unique(prices))
+    if not len(steps):
+        return 0.0
+    for step in np.quantile(steps, (0.5, 0.1), method="lower"):
+        tick = float(f"{step:.7g}")
+        if (
+            tick > 1e-8 * prices.max()
+            and (np.abs(prices / tick - np.rint(prices / tick)) < 1e-4).mean() > 0.98
+        ):
+            return tick
+    return 0.0
+
+
+def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[str, Any]:
+    interval = schedule.interval
+    if interval < DAY:
+        frame = frame.filter(pl.col("time").dt.epoch("ns") > pl.col("time").dt.epoch("ns").max() - _RECENT)
+    stamps = frame["time"].dt.epoch("ns").to_numpy()
+    open, high, low, close = (np.log(frame[name].to_numpy()) for name in ("open", "high", "low", "close"))
+    volume = frame["volume"].fill_nan(0).fill_null(0).to_numpy()
+    missing = np.diff(stamps, prepend=stamps[0]) - interval
+    rolled = np.diff(frame["contract"].rle_id().to_numpy().astype(np.int64), prepend=-1) != 0
+    closure = (missing > CLOSURE) & (interval < DAY)
+    before = np.roll(close, 1)
+    start = np.where(rolled | closure, open, before)
+    span = np.max([high, start, open, close], 0) - np.min([low, start, open, close], 0)
+    size = (span + np.abs(close - start)) / 2
+
+    length, slots = day_slots(interval)
+    local = to_local(schedule.offsets, stamps)
+    slot, weekday = local % DAY // length, local // DAY % 7
+    relative = _relative(size, slots)
+    size_profile = _day_profile(relative, slot, slots)
+    by_weekday = _weekday_profile(
+        relative / size_profile[slot], weekday * slots + slot, local // WEEK % 2, slots
+    )
+    plain = size / (size_profile[slot] * np.exp(by_weekday[weekday, slot]))
+    typical = max(float(np.minimum(plain, np.quantile(plain, 0.999)).mean()), 1e-9)
+
+    slow = pl.Series(plain).ewm_mean(alpha=rate(SCALE_HALF_LIVES[SLOW], longest)).to_numpy() + 0.01 * typical
+    seen = closure & ~rolled
+    move_per_size = max(np.abs(close - start).mean() / max(size.mean(), 1e-12), 0.1)
+    jumps = np.abs(open - before)[seen] / np.roll(slow, 1)[seen] / move_per_size
+    return {
+        "tick": infer_tick(frame["close"].tail(50_000).to_numpy()),
+        "price": float(np.exp(np.median(close))),
+        "size": typical,
+        "volume": float(volume.mean()),
+        "gaps": _gaps(jumps, missing[seen], interval),
+        "size_profile": np.log(size_profile).astype(np.float16),
+        "volume_profile": np.log(_day_profile(_relative(volume, slots), slot, slots)).astype(np.float16),
+        "size_weekday": np.rint(by_weekday / LOG_STEP).clip(-127, 127).astype(np.int8),
+    }
+
+
+def _relative(values: F64, slots: int) -> F64:
+    """Each value over the mean of the days around it, so that busy months do not outweigh quiet ones."""
+    around = uniform_filter1d(values, max(2 * slots, 20), mode="reflect")
+    return np.minimum(values / np.maximum(around, 1e-6 * values.mean() + 1e-300), 25)
+
+
+def _slot_means(values: F64, slot: I64, slots: int) -> tuple[F64, F64]:
+    """The mean in each slot, 1 where there is nothing, and the count."""
+    count = np.bincount(slot, minlength=slots).astype(float)
+    return np.where(count > 0, np.bincount(slot, values, slots) / count.clip(1), 1), count
+
+
+def _day_profile(relative: F64, slot: I64, slots: int) -> F64:
+    """The usual value at each time of day: smooth, but for spikes that noise cannot explain."""
+    mean, count = _slot_means(relative, slot, slots)
+    traded = np.flatnonzero(count)
+    if len(traded) < 2 or not relative.any():
+        return np.ones(slots)
+    logs = np.log(mean[traded].clip(0.02))
+    reach = max(slots // 200, 1) if slots > 100 else 0
+    # The median keeps the edges at an open or a close, which a mean would blur.
+    smooth = median_filter(logs, 2 * reach + 1, mode="nearest")
+    noise = np.mean((relative / mean[slot].clip(0.02) - 1) ** 2) / count[traded]
+    spike = logs - smooth
+    kept = spike * (1 - 2.5 * noise / np.maximum(spike**2, 1e-12)).clip(0)
+    return np.exp(np.interp(np.arange(slots), traded, smooth + kept))
+
+
+def _weekday_profile(relative: F64, week_slot: I64, half: I64, slots: int) -> F64:
+    """Log corrections for each weekday, such as its data releases, as far as odd and even weeks agree."""
+    level, spike = np.zeros((2, 2, 7 * slots))
+    reach = 2 * (slots // 48) + 1
+    for h in (0, 1):
+        mean, count = _slot_means(relative[half == h], week_slot[half == h], 7 * slots)
+        total, weight = (uniform_filter1d(a, reach, mode="wrap") for a in ((mean - 1) * count, count))
+        level[h] = np.log1p(total / (weight + 8))
+        excess = np.log(mean.clip(0.02)) - level[h]
+        spike[h] = (excess - 1 / np.sqrt(count.clip(0.01))).clip(0)
+    agreed = np.where(level[0] * level[1] > 0, np.sign(level[0]) * np.abs(level).min(0), 0)
+    return (agreed + spike.min(0) * (reach > 1)).reshape(7, slots)
+
+
+def _gaps(jumps: F64, missing: I64, interval: int) -> F64:
+    """The scale of the jump over each kind of closure, in slow sizes."""
+    kinds = len(_TYPICAL_CLOSURES)
+    if interval >= DAY:
+        return np.zeros(kinds)  # the weekday profile covers weekends
+    kind = np.searchsorted(CLOSURE_KINDS, missing)
+    prior = np.sqrt(_GAP_PRIOR * _TYPICAL_CLOSURES / interval)
+    total = np.bincount(kind, np.minimum(jumps, 10 * prior[kind]), kinds) + _GAP_PRIOR_WEIGHT * prior
+    return total / (np.bincount(kind, minlength=kinds) + _GAP_PRIOR_WEIGHT)

@@ -1,0 +1,246 @@
+"""The fitted model, as users hold it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from tickcast.calibration.heldout import Correction
+from tickcast.calibration.online import tracking_memory
+from tickcast.config import TFTConfig, check_options
+from tickcast.data import read as reading
+from tickcast.data.options import ReadOptions, parse_time
+from tickcast.engine.network import QuantizedTemporalFusionTransformer
+from tickcast.errors import ConfigError, DataError, ModelError
+from tickcast.features.rows import HIGH, InputNames
+from tickcast.features.table import Features, tabulate
+from tickcast.features.track import Track, stamps_of
+from tickcast.files import PathLike, Tensors, checksum, load_tensors, save_tensors
+from tickcast.forecaster import file
+from tickcast.serving.batch import Forecasts, as_frame, forecast
+from tickcast.serving.pipeline import Pipeline, future_of
+
+if TYPE_CHECKING:
+    from tickcast.forecaster.fp32 import Explanation
+    from tickcast.live.stream import Stream
+    from tickcast.model.tft import TemporalFusionTransformer
+
+Time = str | date | int | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecaster:
+    """A fitted model. It holds constants only, so threads may share it.
+
+    `data` is whatever `tickcast.read` takes. It is read as the training data was, but for any reading
+    options given. `future` is a table of the known columns at times beyond the data.
+    """
+
+    pipeline: Pipeline
+    read_options: ReadOptions
+    training: file.TrainingRecord
+    weights: Tensors  # FP32; empty in a serving-only model
+
+    def __repr__(self) -> str:
+        return f"<Forecaster of {self.target}: {len(self.series)} series, horizon {self.horizon}>"
+
+    @property
+    def config(self) -> TFTConfig:
+        """The network's sizes."""
+        return self.int8.config
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The quantile levels."""
+        return self.config.levels
+
+    @property
+    def horizon(self) -> int:
+        """Steps in each forecast."""
+        return self.config.prediction_horizon
+
+    @property
+    def target(self) -> str:
+        """`price`, `low`, `high`, `volatility`, `volume`, or `column` for a panel."""
+        return self.pipeline.target
+
+    @property
+    def interval(self) -> int:
+        """The bar size in nanoseconds."""
+        return self.pipeline.interval
+
+    @property
+    def until(self) -> int:
+        """Origins before this time, in nanoseconds, are in sample."""
+        return self.pipeline.until
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        """The series that were fitted on."""
+        return self.pipeline.series
+
+    @property
+    def zone(self) -> str:
+        """The time zone whose clocks the first series' schedule follows."""
+        return self.pipeline.featurizer.schedules[0].zone
+
+    @property
+    def history(self) -> int:
+        """The recommended history, in bars: a longer one changes forecasts by under 2% of the 90% band."""
+        memory = self.pipeline.featurizer.source.memory, tracking_memory(self.pipeline.pace, self.horizon)
+        return max(*memory, 10 * self.config.lookback)
+
+    @property
+    def validation(self) -> dict[str, float | None]:
+        """Held-out scores, before calibration."""
+        return self.training.validation
+
+    @property
+    def input_names(self) -> InputNames:
+        """The name of each of the network's inputs."""
+        return self.pipeline.featurizer.names
+
+    @property
+    def int8(self) -> QuantizedTemporalFusionTransformer:
+        """The network that serves."""
+        return self.pipeline.network
+
+    @property
+    def correction(self) -> Correction:
+        """The held-out calibration."""
+        return self.pipeline.correction
+
+    @cached_property
+    def checksum(self) -> str:
+        """SHA-256 of all that decides an INT8 forecast: a serving-only copy has the same one."""
+        return checksum(*file.pack_pipeline(self.pipeline))
+
+    def tick(self, series: str) -> float:
+        """The grid that a series' prices lay on in training, or 0."""
+        featurizer = self.pipeline.featurizer
+        return featurizer.source.tick(featurizer.codes.get(series, 0))
+
+    def fp32(self) -> "TemporalFusionTransformer":
+        """The network in PyTorch."""
+        if not self.weights:
+            raise ModelError(
+                "this is a serving-only model, without FP32 weights: use the file that fit wrote"
+            )
+        from tickcast.model.tft import TemporalFusionTransformer
+
+        return TemporalFusionTransformer.from_tensors(self.config, self.weights)
+
+    def save(self, path: PathLike, *, fp32: bool = True) -> None:
+        """Write the model's one file, atomically. Without `fp32` it only serves, and is far smaller."""
+        weights = self.weights if fp32 else {}
+        save_tensors(path, "model", *file.pack(self.pipeline, self.read_options, self.training, weights))
+
+    def read(self, data: Any, **options: Any) -> pl.DataFrame:
+        """`data` as this model sees it."""
+        loaded = reading.load(data, self._reading(options), self.pipeline.targets)
+        return self.pipeline.named(loaded.frame, loaded.report.unnamed)
+
+    def predict(
+        self,
+        data: Any,
+        since: Time = None,
+        *,
+        precision: str = "int8",
+        returns: bool = False,
+        future: Any = None,
+        **options: Any,
+    ) -> pl.DataFrame:
+        """A row for each step of each origin from `since` on, or else of each series' last.
+
+        Quantiles are in the target's units, or with `returns` in cumulative log returns.
+        """
+        chunks = self.predict_chunks(
+            data, since, precision=precision, returns=returns, future=future, **options
+        )
+        return pl.concat(chunks, rechunk=False)
+
+    def predict_chunks(
+        self, data: Any, since: Time = None, *, returns: bool = False, **options: Any
+    ) -> Iterator[pl.DataFrame]:
+        """`predict`'s table a part at a time, for one too large to hold."""
+        if returns and self.pipeline.featurizer.target > HIGH:
+            raise ConfigError(f"returns are for price, low and high models; this one forecasts {self.target}")
+        parts = self.forecasts(data, since, **options)
+        return (as_frame(part, self.levels, self.until, returns=returns) for part in parts)
+
+    def forecasts(
+        self, data: Any, since: Time = None, precision: str = "int8", future: Any = None, **options: Any
+    ) -> Iterator[Forecasts]:
+        """`predict`'s numbers as arrays, a run of origins at a time."""
+        if precision not in ("int8", "fp32"):
+            raise ConfigError(f"precision must be int8 or fp32, not {precision!r}")
+        runner = None
+        if precision == "fp32":
+            network = self.fp32()
+            from tickcast.forecaster.fp32 import TorchStream
+
+            runner = partial(TorchStream, network)
+        start = None if since is None else parse_time(since)
+        return forecast(
+            self.pipeline, self.read(data, **options), start, self._future(future, options), runner
+        )
+
+    def stream(
+        self, history: Any = None, state: PathLike | None = None, *, future: Any = None, **options: Any
+    ) -> "Stream":
+        """A stream, warmed up on `history` or taken up from the snapshot `state`, which wins if it exists."""
+        from tickcast.live.stream import Stream
+
+        return Stream(self.pipeline, self.checksum, self._reading(options), history, state, future)
+
+    def features(self, data: Any, since: Time = None, future: Any = None) -> dict[str, Features]:
+        """Each series' network inputs, scales and outcomes, for every bar from `since` on."""
+        return self._tabulate(data, since, future, inputs=True)
+
+    def outcomes(self, data: Any, since: Time = None) -> dict[str, Features]:
+        """`features` without the inputs, which take most of the room."""
+        return self._tabulate(data, since, None, inputs=False)
+
+    def explain(self, data: Any, since: Time = None) -> "Explanation":
+        """Variable importance and attention by lag, averaged over the origins from `since` on."""
+        network, lookback = self.fp32(), self.config.lookback
+        from tickcast.forecaster.fp32 import explain
+
+        tables = self._tabulate(data, since, None, inputs=True, warm_up=lookback - 1).values()
+        if not (long_enough := [table for table in tables if len(table.origin) >= lookback]):
+            raise DataError(f"too little history: no origin to explain has {lookback} rows of lookback")
+        return explain(network, long_enough, self.input_names)
+
+    def _tabulate(
+        self, data: Any, since: Time, future: Any, *, inputs: bool, warm_up: int = 0
+    ) -> dict[str, Features]:
+        future_rows, tables = future_of(self._future(future, {})), {}
+        for name, bars in self.pipeline.split(self.read(data)).items():
+            track = Track(self.pipeline.featurizer, name, bars.head(1))
+            track.expect(bars, future_rows(name))
+            first = 0 if since is None else int(np.searchsorted(stamps_of(bars), parse_time(since)))
+            tables[name] = tabulate(track, bars, max(first - warm_up, 0), inputs=inputs)
+        return tables
+
+    def _reading(self, options: dict[str, Any]) -> ReadOptions:
+        check_options(options, ReadOptions)
+        return replace(self.read_options, **options)
+
+    def _future(self, future: Any, options: dict[str, Any]) -> pl.DataFrame | None:
+        if future is not None and not self.read_options.known:
+            raise ConfigError("future holds known columns, but this model was fitted with none")
+        return None if future is None else reading.load_future(future, self._reading(options))
+
+
+def load(path: PathLike, *, any_series: bool = False) -> Forecaster:
+    """Open a model file. With `any_series`, a market model also serves instruments that it never saw."""
+    meta, tensors = load_tensors(path, "model")
+    try:
+        pipeline, read, record, weights = file.unpack(meta, tensors)
+    except ModelError as error:
+        raise ModelError(f"{path} is not a valid model: {error}") from error
+    return Forecaster(replace(pipeline, any_series=any_series), read, record, weights)

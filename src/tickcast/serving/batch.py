@@ -1,0 +1,122 @@
+"""Forecasts for whole frames, a run of origins at a time, so that memory stays flat."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tickcast.compiled.struct import F32, F64, I64
+from tickcast.data.options import format_time
+from tickcast.errors import DataError, TickcastWarning
+from tickcast.features.track import Track, stamps_of
+from tickcast.serving.pipeline import Lane, Pipeline, future_of, listed
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    """The forecasts from some consecutive origins of one series. Times are nanoseconds."""
+
+    series: str
+    row: I64  # [origin]: its place among the series' bars
+    contract: pl.Series  # [origin]
+    origin: I64
+    known_at: I64
+    last: F64  # [origin]: the close, or the panel's value
+    times: I64  # [origin, step]
+    quantiles: F64  # [origin, step, level]
+
+
+def forecast(
+    pipeline: Pipeline,
+    frame: pl.DataFrame,
+    since: int | None,
+    future: pl.DataFrame | None = None,
+    runner: Callable[[F32], Any] | None = None,
+) -> Iterator[Forecasts]:
+    """Forecast from every origin at or after `since`, or else from each series' last."""
+    frames = _with_origins(pipeline.split(frame), since, pipeline.network.config.lookback)
+    buffers, future_rows = pipeline.buffers(max(map(len, frames.values()))), future_of(future)
+    rows, uncovered, served = buffers.rows, [], False
+    for name, bars in frames.items():
+        track = Track(pipeline.featurizer, name, bars.head(1))
+        track.expect(bars, future_rows(name))
+        lane = Lane(pipeline, track, runner)
+        wanted = len(bars) - 1 if since is None else int(np.searchsorted(stamps_of(bars), since))
+        contracts = (
+            bars["contract"] if pipeline.featurizer.market else pl.Series(dtype=pl.String).clear(len(bars))
+        )
+        for start, first, count in lane.runs(bars, buffers, wanted):
+            part = slice(max(first, wanted - start), track.covered(rows, count))
+            if part.start < part.stop:
+                served, origin = True, rows.time[part].copy()
+                yield Forecasts(
+                    name,
+                    np.arange(part.start, part.stop) + start,
+                    contracts.slice(start + part.start, len(origin)),
+                    origin,
+                    track.schedule.ends(origin),
+                    *(array[part].copy() for array in (rows.close, rows.times, buffers.quantiles)),
+                )
+        if part.stop < count:
+            uncovered.append(f"{name} (through {format_time(lane.times[-1])})")
+    if uncovered:
+        need = (
+            f"the last origins of {listed(uncovered, 3)} need known inputs: give them with --future (future=)"
+        )
+        if not served:
+            raise DataError(need)
+        warnings.warn(f"{need}. They are left out", TickcastWarning, stacklevel=2)
+
+
+def _with_origins(
+    frames: dict[str, pl.DataFrame], since: int | None, lookback: int
+) -> dict[str, pl.DataFrame]:
+    """The series that have an origin to forecast from. Those that are too short are named."""
+    short = [f"{name} ({len(bars)} rows)" for name, bars in frames.items() if len(bars) < lookback]
+    text = f"too little history: the model needs {lookback} rows, more than there are of {listed(short)}"
+    if len(short) == len(frames):
+        raise DataError(text if short else "the data has no rows")
+    if short:
+        warnings.warn(f"{text}; they get no forecast", TickcastWarning, stacklevel=2)
+    ends = {
+        name: bars["time"].tail(1).dt.epoch("ns").item()
+        for name, bars in frames.items()
+        if len(bars) >= lookback
+    }
+    if since is not None and since > max(ends.values()):
+        raise DataError(f"the data ends at {format_time(max(ends.values()))}, before {format_time(since)}")
+    return {name: frames[name] for name, end in ends.items() if since is None or end >= since}
+
+
+def level_names(levels: Sequence[float]) -> list[str]:
+    """The column of each level, such as `q0.05`."""
+    return [f"q{np.format_float_positional(level, 12, trim='-')}" for level in levels]
+
+
+def as_frame(forecasts: Forecasts, levels: Sequence[float], until: int, *, returns: bool) -> pl.DataFrame:
+    """A row for each origin and step."""
+    count, horizon = forecasts.times.shape
+    quantiles = (
+        np.log(forecasts.quantiles / forecasts.last[:, None, None]) if returns else forecasts.quantiles
+    )
+    columns = np.ascontiguousarray(quantiles.reshape(count * horizon, -1).T)
+    origin = np.repeat(np.arange(count), horizon)
+
+    def stamps(nanoseconds: I64) -> pl.Series:
+        return pl.Series(nanoseconds).cast(pl.Datetime("ns", "UTC"))
+
+    return pl.DataFrame(
+        {
+            "series": pl.repeat(forecasts.series, len(origin), dtype=pl.String, eager=True),
+            "contract": forecasts.contract.gather(origin),
+            "origin": stamps(forecasts.origin[origin]),
+            "known_at": stamps(forecasts.known_at[origin]),
+            "in_sample": (forecasts.origin < until)[origin],
+            "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count),
+            "time": stamps(forecasts.times.ravel()),
+            **dict(zip(level_names(levels), columns, strict=True)),
+        }
+    )

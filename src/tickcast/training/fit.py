@@ -1,0 +1,179 @@
+"""From data to a fitted model: cut, featurize, train, quantize and calibrate."""
+
+import time
+import warnings
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numba.core.event import install_timer
+
+from tickcast import __version__
+from tickcast.calibration.heldout import fit_correction
+from tickcast.compiled.struct import F64
+from tickcast.config import FitOptions, TFTConfig, check_options, pick
+from tickcast.data import read as reading
+from tickcast.data.options import ReadOptions, format_time, parse_time
+from tickcast.data.schedule_fit import infer_interval
+from tickcast.errors import ConfigError, DataError, TickcastWarning
+from tickcast.features.fit import fit_featurizer
+from tickcast.features.track import split_series, stamps_of
+from tickcast.forecaster.file import TrainingRecord
+from tickcast.forecaster.forecaster import Forecaster, load
+from tickcast.model.tft import TemporalFusionTransformer
+from tickcast.serving.pipeline import Pipeline, listed
+from tickcast.training.distributed import choose_device, seeded
+from tickcast.training.examples import make_examples
+from tickcast.training.loop import Observer, train
+from tickcast.training.segments import Examples
+from tickcast.training.validation import HeldOut
+
+MAX_SERIES = 100_000
+_STOPPING_STEPS = 400_000  # held-out origins times steps, for each validation
+_CALIBRATION_STEPS = 1_500_000
+_PACE = (250, 2000)  # bounds on online calibration's pace, in bars
+_FINISHING = 0.04  # the share of max_time that is kept for calibration
+_NOT_RECORDED = ("until", "checkpoint", "resume", "init", "progress")
+_FIXED_BY_INIT = (
+    "target",
+    "horizon",
+    "lookback",
+    "levels",
+    "features",
+    "calendar",
+    "hidden",
+    "layers",
+    "heads",
+)
+
+
+def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> Forecaster:
+    """Fit a model on `data`: files, folders, globs, or a Polars or pandas frame.
+
+    The keywords are the fields of `FitOptions` and `ReadOptions`. Nothing at or after `until` is used.
+    `on_validation` is given each entry of the loss history.
+    """
+    started = time.monotonic()
+    check_options(options, FitOptions, ReadOptions)
+    parent = load(options["init"]) if options.get("init") else None
+    fitting, read = _settle(options, parent)
+    choose_device(fitting.device)
+
+    compiling: list[float] = []  # a first run's compile must not use up the time for training
+    with install_timer("numba:compiler_lock", compiling.append):
+        frame = (
+            parent.read(data, **asdict(read)) if parent else reading.load(data, read, fitting.target).frame
+        )
+        frames, size = _before(frame, fitting)
+        stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
+        split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
+        if parent:
+            parent.pipeline.split(frame)
+        featurizer = (
+            parent.pipeline.featurizer if parent else fit_featurizer(frames, size, split, fitting, read)
+        )
+        examples = make_examples(featurizer, frames, split, fitting.lookback, fitting.seed)
+        stopping, calibrating = (
+            HeldOut(examples.held_out, fitting.lookback, steps // fitting.horizon)
+            for steps in (_STOPPING_STEPS, _CALIBRATION_STEPS)
+        )
+        config = TFTConfig(**fitting.network_sizes | featurizer.network_sizes)
+        baseline = _plain_quantiles(examples.training, config)
+        if parent:
+            network = TemporalFusionTransformer.from_tensors(config, parent.fp32().tensors())
+        else:
+            with seeded(fitting.seed):
+                network = TemporalFusionTransformer(config)
+            network.start_at(baseline)
+        stopping.forecasts(network.quantize(), most=1)
+
+    def validate(candidate: TemporalFusionTransformer) -> float:
+        return stopping.loss(stopping.forecasts(candidate.quantize()), config.levels)
+
+    started += sum(compiling) - min(_FINISHING * fitting.time_limit, 5)
+    trained = train(
+        network, examples.training, validate, fitting, started=started, on_validation=on_validation
+    )
+
+    int8 = trained.network.quantize()
+    raw = calibrating.forecasts(int8)
+    correction = fit_correction(raw, calibrating.targets, config.levels, config.center)
+    last = int(stamps.max())
+    until = last + 1 if fitting.until is None else parse_time(fitting.until)
+    pace = int(np.clip(np.median([len(bars) for bars in frames.values()]) // 10, *_PACE))
+    record = TrainingRecord(
+        *(int(stamps.min()), split, last, len(stamps), trained.steps, trained.stopped),
+        validation={
+            "loss": calibrating.loss(raw, config.levels),
+            "baseline_loss": calibrating.loss(baseline.astype(np.float32), config.levels),
+            "coverage_90": calibrating.coverage(raw, config.levels),
+        },
+        losses=trained.history,
+        options={name: value for name, value in asdict(fitting).items() if name not in _NOT_RECORDED},
+        versions={"tickcast": __version__, **{name: version(name) for name in ("torch", "numba", "numpy")}},
+    )
+    # What the parent was fitted on is in sample too.
+    pipeline = Pipeline(
+        featurizer, int8, correction, pace, max(until, parent.until) if parent else until, fitting.target
+    )
+    return Forecaster(pipeline, read, record, trained.network.tensors())
+
+
+def _settle(options: dict[str, Any], parent: Forecaster | None) -> tuple[FitOptions, ReadOptions]:
+    """The options in force. A fine-tuned model keeps its parent's shape and way of reading."""
+    fitting, read = pick(options, FitOptions), pick(options, ReadOptions)
+    if parent is None:
+        return FitOptions(**fitting), ReadOptions(**read)
+    kept = {name: parent.training.options[name] for name in _FIXED_BY_INIT}
+    asked, settled = FitOptions(**kept | fitting), FitOptions(**fitting | kept)
+    for name in _FIXED_BY_INIT:
+        if getattr(asked, name) != getattr(settled, name):
+            raise ConfigError(
+                f"init cannot change {name}: the model to fine-tune has {getattr(settled, name)}"
+            )
+    return settled, replace(parent.read_options, **read)
+
+
+def _before(frame: pl.DataFrame, options: FitOptions) -> tuple[dict[str, pl.DataFrame], tuple[int, int]]:
+    """The rows complete by `until` of each series that is long enough, and their bar size."""
+    until = None if options.until is None else parse_time(options.until)
+    frames = split_series(frame)
+    if len(frames) > MAX_SERIES:
+        raise DataError(f"the data has {len(frames):,} series, and the limit is {MAX_SERIES:,}")
+
+    def cut(limit: int) -> dict[str, pl.DataFrame]:
+        heads = {
+            name: bars.head(int(np.searchsorted(stamps_of(bars), limit))) for name, bars in frames.items()
+        }
+        return {name: bars for name, bars in heads.items() if len(bars)}
+
+    frames = frames if until is None else cut(until)
+    where = "" if until is None else f" before {format_time(until)}"
+    needed = options.lookback + 1
+    if not (long := {name: stamps_of(bars) for name, bars in frames.items() if len(bars) >= needed}):
+        most = max(map(len, frames.values()), default=0)
+        raise DataError(
+            f"too little history: a fit needs over {needed} rows{where}, and the longest series has {most}"
+        )
+    if short := [f"{name} ({len(bars)} rows)" for name, bars in frames.items() if name not in long]:
+        text = f"left out of the fit, for having under {needed} rows{where}: {listed(short)}"
+        warnings.warn(text, TickcastWarning, stacklevel=3)
+    size = infer_interval(long)
+    frames = {name: frames[name] for name in long}
+    if until is not None and frame.columns[2] != "value":
+        frames = cut(until - size[0] + 1)  # a bar that straddles `until` holds trades from after it
+    return frames, size
+
+
+def _plain_quantiles(examples: Examples, config: TFTConfig) -> F64:
+    """Each step's quantiles of the scaled outcomes: filtered historical simulation, and the network's start."""
+    sample = examples.targets[:: 1 + len(examples.targets) // 200_000]
+    known = [column[np.isfinite(column)] for column in sample.T]
+    if not all(map(len, known)):
+        raise DataError(
+            f"too little history: no training row has a known outcome {config.prediction_horizon} "
+            "steps on. Give more data or a shorter horizon"
+        )
+    return np.array([np.quantile(column, config.levels) for column in known], np.float64)
