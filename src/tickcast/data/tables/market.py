@@ -84,11 +84,12 @@ def bars(rows: Rows, options: ReadOptions, report: Report, has_header: bool) -> 
         report.note("there is no volume: it is 0")
         whole = whole.with_columns(volume=0.0)
     report.keep("bars with an empty volume, as 0", whole["volume"].null_count())
-    flat = (pl.col("volume") == 0) & pl.all_horizontal(pl.col(p) == pl.col("close") for p in PRICES)
+    idle = (pl.col("volume") == 0).fill_null(False)
+    flat = pl.all_horizontal(pl.col(p) == pl.col("close") for p in PRICES)
     return whole.with_columns(
         pl.col("volume").fill_null(0.0),
         pl.col(flow).fill_null(float("nan")),
-        (flat.fill_null(False) & (table.separator is not None)).alias(FILLER),
+        (idle & flat & (table.separator is not None)).alias(FILLER),
     ).select(*BAR_COLUMNS, *flow, *options.columns, FILLER, PLACE, ROW)
 
 

@@ -126,7 +126,12 @@ def _dates(clock: Clock, options: ReadOptions) -> pl.Series | None:
             wall = (
                 wall.dt.replace_time_zone("UTC").dt.convert_time_zone(options.tz).dt.replace_time_zone(None)
             )
-    return wall.dt.truncate("1d") if (wall.cast(pl.Int64) % DAY < _EVENING).all() else None
+    # Midnight on the day that clocks go back may be written as 23:00 of the day before.
+    time_of_day = wall.cast(pl.Int64) % DAY
+    slipped = (time_of_day == 23 * HOUR) & (time_of_day == 0).any()
+    if ((time_of_day >= _EVENING) & ~slipped).any():
+        return None
+    return (wall.cast(pl.Int64) - time_of_day + slipped.cast(pl.Int64) * DAY).cast(NAIVE)
 
 
 def _localize(

@@ -1,0 +1,232 @@
+"""The inputs, center and scale of a panel's target column, as one incremental update.
+
+The center of each step is a linear forecast from *terms*: recent values, running means, and what each
+season held at that step's place in earlier cycles. The scale is linear too, in running absolute
+changes. The network is left with what these miss. Seasons go by the clock, not by counting rows, so a
+missing row shifts nothing. A missing value changes no state.
+"""
+
+import math
+
+from tickcast.compiled.jit import entry, inline, kernel
+from tickcast.compiled.struct import F32, F64, I64, Struct, shifted
+from tickcast.features.rows import Rows, bounded
+
+LAGS = 3  # values before the last one
+MEANS = 6
+MEDIUM = 3  # the mean that stands for the current level
+FAST, SLOW, SPREAD = range(3)  # running absolute changes, and the distance from the medium mean
+SIZES = 3
+# What a season keeps at each place in its cycle: the last value, two means of it, and its usual miss.
+SEASON_RATES = (1.0, 0.3, 0.08)
+_LEVELS = len(SEASON_RATES)
+_MISS, _SEEN = _LEVELS, _LEVELS + 1
+SLOT_WIDTH = _LEVELS + 2
+_MISS_RATE = 0.1
+
+ROW_INPUTS = ("change", "surprise", "missing", "zero", "elapsed", "unrest", "roughness", "level")
+STEP_INPUTS = ("step", "expected_change", "relative_scale", "distance_to_zero", "gap")
+SEASON_ROW_INPUTS = ("sin", "cos", "surprise")
+SEASON_STEP_INPUTS = ("sin", "cos", "last", "usual", "miss")
+_ROW, _STEP, _SEASON_ROW, _SEASON_STEP = map(
+    len, (ROW_INPUTS, STEP_INPUTS, SEASON_ROW_INPUTS, SEASON_STEP_INPUTS)
+)
+_SHARED_TERMS = LAGS + MEANS + 1  # the last is the unit itself, which stands for a constant
+
+
+def term_counts(seasons: int) -> tuple[int, int]:
+    """How many terms make a center, and how many more a scale."""
+    return _SHARED_TERMS + 2 * _LEVELS * seasons, SIZES + seasons
+
+
+class Design(Struct):
+    """What all series share."""
+
+    interval: int
+    mean_rate: F64  # [mean]
+    size_rate: F64  # [FAST, SLOW, SPREAD]
+    step: F32  # [step]
+    seasons: int
+    slot_length: I64  # [season]
+    slots: I64  # [season]
+    shift: I64  # [season]: puts stamps in the middle of their slots
+    first_slot: I64  # [season]: where its slots start, here and in the state
+    sin: F32  # [slot]
+    cos: F32
+    center_terms: int
+    terms: int
+
+
+class PanelState(Struct):
+    """All that a series remembers."""
+
+    count: int  # of values that were not missing
+    value: float
+    expected: float  # the last center of step 1
+    lags: F64
+    means: F64
+    sizes: F64
+    slots: F64  # [slot, SLOT_WIDTH]
+    before: F64  # [season, level]: what the last value's slots held before it
+
+
+class Panel(Struct):
+    """One series."""
+
+    design: Design
+    state: PanelState
+    mean: float  # these three are of the training rows
+    deviation: float
+    floor: float  # of the unit, so that a spell of no change does not make the next change infinite
+    weights: F64  # [step, term]
+    # Each step's terms, in units. A fit keeps them all; else the stride is 0, and each overwrites the last.
+    terms: F64
+    stride: int
+
+
+@inline
+def _slot(design: Design, season: int, local: int) -> int:
+    number = (local + design.shift[season]) // design.slot_length[season]
+    return design.first_slot[season] + number % design.slots[season]
+
+
+@inline
+def _unit(panel: Panel) -> float:
+    """The usual change, by which all terms are divided."""
+    state = panel.state
+    return (state.sizes[FAST] + state.sizes[SLOW]) / 2 + panel.floor + 1e-9 * abs(state.value)
+
+
+@inline
+def _signed_log(value: float) -> float:
+    return math.copysign(math.log1p(abs(value)), value)
+
+
+@kernel
+def _take(panel: Panel, value: float, local: int) -> None:
+    """Move all running state by one value."""
+    design, state = panel.design, panel.state
+    if state.count <= 0:
+        state.count, state.value = 0, value
+        for k in range(LAGS):
+            state.lags[k] = value
+    plain = 1 / max(state.count, 1)  # a plain mean until there are values enough for a running one
+    change, spread = abs(value - state.value), abs(value - state.means[MEDIUM]) if state.count else 0.0
+    for k in range(SIZES):
+        state.sizes[k] += max(design.size_rate[k], plain) * (
+            (spread if k == SPREAD else change) - state.sizes[k]
+        )
+    state.count += 1
+    for k in range(MEANS):
+        state.means[k] += max(design.mean_rate[k], 1 / max(state.count, 1)) * (value - state.means[k])
+    for k in range(LAGS - 1, 0, -1):
+        state.lags[k] = state.lags[k - 1]
+    state.lags[0], state.value = state.value, value
+    for season in range(design.seasons):
+        slot = shifted(state.slots, _slot(design, season, local) * SLOT_WIDTH)
+        seen = max(slot[_SEEN], 0.0)
+        miss = abs(value - slot[1]) if seen else spread
+        slot[_MISS] += max(_MISS_RATE, 1 / (seen + 1)) * (miss - slot[_MISS])
+        for k in range(_LEVELS):
+            state.before[season * _LEVELS + k] = slot[k] if seen else value
+            slot[k] += max(SEASON_RATES[k], 1 / (seen + 1)) * (value - slot[k])
+        slot[_SEEN] = seen + 1
+
+
+@kernel
+def _describe(panel: Panel, rows: Rows, i: int, out: F32) -> None:
+    """Write a row's own inputs, once it is taken in."""
+    design, state, unit = panel.design, panel.state, _unit(panel)
+    value, present = state.value, 0.0 if math.isnan(rows.close[i]) else 1.0
+    wide = state.sizes[SPREAD] + unit / 4
+    idle = max(rows.elapsed[i] / design.interval - 1.2, 0.0)  # months differ in length
+    values = (  # in the order of ROW_INPUTS
+        present * 1.5 * _signed_log((value - state.lags[0]) / unit),
+        present * 1.5 * _signed_log((value - state.expected) / unit) if state.count > 1 else 0.0,
+        2 - 2 * present,
+        present if value == 0 else 0.0,
+        2 * idle / (1 + idle),
+        4 * math.log((state.sizes[FAST] + unit / 8) / (state.sizes[SLOW] + unit / 8)),
+        math.log(wide / unit),
+        _signed_log((value - panel.mean) / panel.deviation) if panel.deviation else 0.0,
+    )
+    for k in range(_ROW):
+        out[k] = bounded(values[k])
+    for k in range(MEANS):
+        out[_ROW + k] = bounded(1.5 * _signed_log((value - state.means[k]) / wide))
+    for season in range(design.seasons):
+        slot, at = _slot(design, season, rows.local[i]), _ROW + MEANS + season * _SEASON_ROW
+        out[at], out[at + 1] = design.sin[slot], design.cos[slot]
+        out[at + 2] = bounded(1.5 * _signed_log((value - state.before[season * _LEVELS + 1]) / wide))
+
+
+@kernel
+def _write_terms(panel: Panel, local: int, unit: float, terms: F64) -> None:
+    """The terms of the step at a local time. Those of the center are distances from the last value."""
+    design, state = panel.design, panel.state
+    value, sizes = state.value, shifted(terms, design.center_terms)
+    for k in range(LAGS):
+        terms[k] = (state.lags[k] - value) / unit
+    for k in range(MEANS):
+        terms[LAGS + k] = (state.means[k] - value) / unit
+    terms[LAGS + MEANS] = (state.sizes[FAST] + state.sizes[SLOW]) / 2 / unit
+    for k in range(SIZES):
+        sizes[k] = (state.sizes[k] + panel.floor) / unit
+    for season in range(design.seasons):
+        slot = shifted(state.slots, _slot(design, season, local) * SLOT_WIDTH)
+        own, seen = shifted(terms, _SHARED_TERMS + 2 * _LEVELS * season), slot[_SEEN] > 0
+        for k in range(_LEVELS):
+            own[k] = (slot[k] - value) / unit if seen else 0.0
+            own[_LEVELS + k] = (state.before[season * _LEVELS + k] - value) / unit if seen else 0.0
+        sizes[SIZES + season] = (slot[_MISS] + panel.floor) / unit if seen else sizes[SPREAD]
+
+
+@kernel
+def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
+    """Write each step's known inputs, center and scale."""
+    design, state, unit = panel.design, panel.state, _unit(panel)
+    value, time = state.value if state.count else panel.mean, rows.time[i]
+    for step in range(rows.horizon):
+        at = i * rows.horizon + step
+        terms, weights = shifted(panel.terms, at * panel.stride), shifted(panel.weights, step * design.terms)
+        _write_terms(panel, rows.local_times[at], unit, terms)
+        change = scale = 0.0
+        for k in range(design.center_terms):
+            change += weights[k] * terms[k]
+        for k in range(design.center_terms, design.terms):
+            scale += weights[k] * terms[k]
+        scale = max(scale, 0.01)
+        rows.center[at] = value + change * unit
+        rows.scale[at] = (
+            scale * unit if state.count > 1 else max(scale * unit, panel.deviation, abs(value) / 10)
+        )
+
+        idle = max((rows.times[at] - time) / design.interval - 1.2, 0.0)
+        time = rows.times[at]
+        out = shifted(rows.future, at * rows.known_width)  # in the order of STEP_INPUTS
+        out[0] = design.step[step]
+        out[1] = bounded(1.5 * _signed_log(change / scale))
+        out[2] = bounded(math.log(scale))
+        out[3] = 2 * rows.center[at] / (abs(rows.center[at]) + 2 * rows.scale[at])
+        out[4] = 2 * idle / (1 + idle)
+        for season in range(design.seasons):
+            slot, own = (
+                _slot(design, season, rows.local_times[at]),
+                shifted(out, _STEP + season * _SEASON_STEP),
+            )
+            levels = shifted(terms, _SHARED_TERMS + 2 * _LEVELS * season)
+            own[0], own[1] = design.sin[slot], design.cos[slot]
+            own[2] = bounded(1.5 * _signed_log((levels[0] - change) / scale))
+            own[3] = bounded(1.5 * _signed_log((levels[_LEVELS - 1] - change) / scale))
+            own[4] = bounded(2 * math.log(terms[design.center_terms + SIZES + season] / scale + 0.1))
+    state.expected = rows.center[i * rows.horizon]
+
+
+@entry
+def update_panel(panel: Panel, rows: Rows, count: int) -> None:
+    """Take in `count` admitted rows."""
+    for i in range(count):
+        if not math.isnan(rows.close[i]):
+            _take(panel, rows.close[i], rows.local[i])
+        _describe(panel, rows, i, shifted(rows.historical, i * rows.width))
+        _look_ahead(panel, rows, i)

@@ -1,0 +1,153 @@
+"""A panel model's constants, from its training rows: seasons, and the weights of its center and scale."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from scipy.optimize import nnls
+
+from tickcast.compiled.struct import F32, F64, I64
+from tickcast.data.schedule import Schedule
+from tickcast.features import panel
+from tickcast.features.clock import admit, new_clock
+from tickcast.features.outcomes import Outcomes, Pending, settle
+from tickcast.features.panel_seasons import find_seasons
+from tickcast.features.panel_source import LONGEST, Constants, PanelSource
+from tickcast.features.rows import COLUMN, Rows
+
+_SAMPLED_TERMS = 40_000_000  # bounds a fit's memory and time, whatever the panel's size
+_CHUNK_STEPS = 1 << 16
+_RIDGE = 100.0  # in rows' worth of evidence
+_OWN_WEIGHTS = 500  # sampled origins from which a series has weights of its own
+_POOLING = 2000  # rows at which a series' own weights count as much as the panel's
+_ROUNDS = 3
+_EXTREME = 100.0  # usual changes: an origin with a term or an outcome past it teaches nothing
+
+
+def fit_panel(frames: Sequence[pl.DataFrame], schedule: Schedule, horizon: int, lookback: int) -> PanelSource:
+    """Fit on one frame per series. Long series get their own weights, pulled toward those of all."""
+    stamps = [frame["time"].dt.epoch("ns").to_numpy() for frame in frames]
+    values = [frame["value"].to_numpy() for frame in frames]
+    seasons = find_seasons(stamps, values, schedule)
+    center_terms, scale_terms = panel.term_counts(len(seasons))
+    # With these weights, the center is the last value, and the scale is the unit of the terms.
+    plain = np.zeros((1, horizon, center_terms + scale_terms), np.float32)
+    plain[..., center_terms + np.array([panel.FAST, panel.SLOW])] = 0.5
+    weight_set = np.zeros(len(frames) + 1, np.int32)
+    longest = int(np.clip(np.median([len(v) for v in values]) // 3, 12, LONGEST))
+    source = PanelSource(
+        schedule.interval, horizon, longest, seasons, Constants(*_levels(values), weight_set, plain)
+    )
+
+    share = min(1.0, _SAMPLED_TERMS / (sum(map(len, values)) * plain.size))
+    sampler = _Sampler(source, schedule, share, warm_up=min(lookback, longest))
+    samples = [
+        sampler.sample(code, *series) for code, series in enumerate(zip(stamps, values, strict=True), 1)
+    ]
+    pooled = _fit_steps(np.concatenate(samples, axis=1), center_terms, plain[0].astype(float))
+    weights, weight_set = [pooled], weight_set.copy()
+    for code, (sample, series) in enumerate(zip(samples, values, strict=True), 1):
+        if len(frames) > 1 and sample.shape[1] >= _OWN_WEIGHTS:
+            own = len(series) / (len(series) + _POOLING)
+            weight_set[code] = len(weights)
+            weights.append(own * _fit_steps(sample, center_terms, pooled) + (1 - own) * pooled)
+    return source.with_weights(weight_set, np.array(weights))
+
+
+def _levels(values: Sequence[F64]) -> tuple[F64, F64, F64]:
+    """Each series' mean, deviation and change. A constant series gets a change small for its level."""
+    mean, deviation, change = np.zeros((3, len(values) + 1))
+    for code, series in enumerate(values, 1):
+        if len(seen := series[np.abs(series) < 1e100]):
+            mean[code] = seen.mean()
+            deviation[code] = np.abs(seen - mean[code]).mean()
+            change[code] = np.abs(np.diff(seen)).sum() / max(len(seen) - 1, 1)
+    moving = change[change > 1e-100]
+    # An unknown series may be far smaller than any other, and a floor above its changes would swamp them.
+    tiny = 1e-3 * (moving.min() if len(moving) else 1.0)
+    return (
+        mean,
+        deviation,
+        np.where(change > 1e-100, change, np.where(np.abs(mean) > 1e-90, 1e-3 * np.abs(mean), tiny)),
+    )
+
+
+class _Sampler:
+    """Runs series through the very code that serves them, and keeps the terms of some origins."""
+
+    def __init__(self, source: PanelSource, schedule: Schedule, share: float, warm_up: int) -> None:
+        self.source, self.schedule, self.share, self.warm_up = source, schedule, share, warm_up
+        horizon, names = source.horizon, source.names
+        self.size = max(_CHUNK_STEPS // horizon, 1)
+        self.rows = Rows.allocate(self.size, horizon, len(names.historical), len(names.known))
+        self.outcomes = Outcomes.allocate(self.size, horizon)
+        self.terms = np.zeros((self.size, *source.constants.weights.shape[1:]))
+        self.random = np.random.default_rng(0)
+
+    def sample(self, code: int, stamps: I64, values: F64) -> F32:
+        """[step, origin, term], with the outcome as one more term: NaN where it is masked."""
+        rows, outcomes, horizon, table = (
+            self.rows,
+            self.outcomes,
+            self.source.horizon,
+            self.schedule.timetable,
+        )
+        chosen = (self.random.random(len(values)) < self.share) & np.isfinite(values)
+        chosen[: min(self.warm_up, len(values) // 3) + 1] = False
+        place = np.cumsum(chosen) - 1
+        sample = np.full((horizon, chosen.sum(), self.terms.shape[2] + 1), np.nan, np.float32)
+        clock, pending = new_clock(table, 1, market=False), Pending.start(COLUMN, horizon, 0.0, table)
+        updater = self.source.start(code)
+        updater.struct.terms, updater.struct.stride = self.terms, self.terms.shape[2]
+        for start in range(0, len(values), self.size):
+            part = slice(start, start + self.size)
+            given = len(values[part])
+            rows.time[:given], rows.close[:given] = stamps[part], values[part]
+            count = admit(clock.address, rows.address, given)
+            updater.update(updater.struct.address, rows.address, count)
+            settle(pending.address, rows.address, count, outcomes.address)
+            kept = np.flatnonzero(chosen[start : start + count])
+            sample[:, place[start + kept], :-1] = self.terms[kept].swapaxes(0, 1).clip(-1e9, 1e9)
+            origin, step, outcome = (
+                a[: outcomes.count] for a in (outcomes.origin, outcomes.step, outcomes.standardized)
+            )
+            wanted = chosen[origin]
+            sample[step[wanted], place[origin[wanted]], -1] = outcome[wanted].clip(-1e9, 1e9)
+            if count < given:  # the fit names that row when it builds the examples
+                break
+        return sample
+
+
+def _fit_steps(sample: F32, center_terms: int, fallback: F64) -> F64:
+    """The weights [step, term]. A step with too few outcomes keeps those of `fallback`."""
+    weights = fallback.copy()
+    for step, rows in enumerate(sample):
+        size = np.abs(rows).max(1)
+        rows = rows[size <= max(_EXTREME, 10 * np.nanmedian(np.r_[size, 0]))].astype(np.float64)
+        if len(rows) >= 2 * sample.shape[2]:
+            terms, sizes, outcome = rows[:, :center_terms], rows[:, center_terms:-1], rows[:, -1]
+            center = _median_regression(terms, outcome)
+            weights[step] = np.r_[center, _scale_regression(sizes, np.abs(outcome - terms @ center))]
+    return weights
+
+
+def _median_regression(terms: F64, outcome: F64) -> F64:
+    """Ridge regression, reweighted toward least absolute error, since the center stands for a median."""
+    weight = 1 / (1 + np.mean(terms**2, 1))
+    for _ in range(_ROUNDS + 1):
+        weighted = terms.T * (weight / weight.mean())
+        gram = weighted @ terms
+        miss = np.abs(outcome - terms @ np.linalg.solve(gram + 1e-3 * np.eye(len(gram)), weighted @ outcome))
+        # Shrunk in proportion to the noise, so that a clean pattern is followed exactly.
+        penalty = _RIDGE * np.median(miss) ** 2 + 1e-3
+        solution = np.linalg.solve(gram + penalty * np.eye(len(gram)), weighted @ outcome)
+        weight = 1 / np.maximum(np.abs(outcome - terms @ solution), 0.3 * miss.mean() + 1e-9)
+    return solution
+
+
+def _scale_regression(sizes: F64, miss: F64) -> F64:
+    """Non-negative weights that give the mean absolute miss. A share is spread evenly, so none is 0."""
+    total = sizes.sum(1) + 1e-9
+    relative, target = sizes / total[:, None], miss / total
+    target = np.minimum(target, 20 * target.mean())
+    return 0.9 * nnls(relative, target)[0] + 0.1 * target.mean()
