@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from scipy.stats import norm
-from support.tracks import make_track, scored_rows
 
+from support.tapes import make_tape, scored_rows
 from tickcast.config import DEFAULT_LEVELS
 from tickcast.data.options import DAY, HOUR, MINUTE
 from tickcast.evaluation.coverage import calibration
@@ -19,11 +19,11 @@ TRUE = np.sqrt(np.arange(1, 5))[:, None] * norm.ppf(LEVELS)
 
 def ledger_of(width=1.0, rival=1.0, seed=0, days=40, series="A"):
     """Of a random walk, forecast by `width` times its true quantiles. `width` may depend on the origin."""
-    track = make_track(np.random.default_rng(seed).standard_normal(days * 288), share=0, series=series)
-    rows = scored_rows(track)
-    ours = width(track.origin[rows]) if callable(width) else np.full(len(rows), width)
+    tape = make_tape(np.random.default_rng(seed).standard_normal(days * 288), share=0, series=series)
+    rows = scored_rows(tape)
+    ours = width(tape.origin[rows]) if callable(width) else np.full(len(rows), width)
     forecasts = {MODEL: ours[:, None, None] * TRUE, "fhs": np.tile(rival * TRUE, (len(rows), 1, 1))}
-    return record(track, rows, LEVELS, forecasts.items())
+    return record(tape, rows, LEVELS, forecasts.items())
 
 
 def measure(ledger, target="price"):
@@ -59,17 +59,17 @@ def test_faults_that_cancel_in_the_pool_are_named_by_series():
 
 
 def test_true_quantiles_on_a_coarse_grid_do_not_fail_and_ties_touch_a_stop():
-    track = make_track(np.round(np.random.default_rng(0).normal(0, 0.7, 8000)), "volume", share=0)
-    rows = scored_rows(track)
+    tape = make_tape(np.round(np.random.default_rng(0).normal(0, 0.7, 8000)), "volume", share=0)
+    rows = scored_rows(tape)
     quantiles = np.tile(np.round(0.7 * norm.ppf(LEVELS)), (len(rows), 4, 1))
-    ledger = record(track, rows, LEVELS, [(MODEL, quantiles), ("fhs", quantiles)])
+    ledger = record(tape, rows, LEVELS, [(MODEL, quantiles), ("fhs", quantiles)])
     (low, _), (high, _) = measure(ledger, "low"), measure(ledger, "high")
     assert not failing(low)
     assert (
         [stop.promised for stop in low.stops] == [stop.promised for stop in high.stops] == [0.01, 0.05, 0.1]
     )
-    assert low.stops[1].touched == pytest.approx((track.outcome[rows] <= -1).mean())
-    assert high.stops[1].touched == pytest.approx((track.outcome[rows] >= 1).mean())
+    assert low.stops[1].touched == pytest.approx((tape.outcome[rows] <= -1).mean())
+    assert high.stops[1].touched == pytest.approx((tape.outcome[rows] >= 1).mean())
 
 
 def test_overlapping_horizons_are_thinned_so_that_breaches_are_independent():
@@ -94,11 +94,11 @@ def test_the_verdict_is_plain(width, rival, standing, words):
 
 
 def test_masked_outcomes_count_nowhere():
-    track = make_track(np.random.default_rng(0).standard_normal(50), share=0)
-    ledger = record(track, np.arange(50), LEVELS, [(MODEL, np.tile(TRUE, (50, 1, 1)))])
-    error = track.outcome[..., None] - TRUE
+    tape = make_tape(np.random.default_rng(0).standard_normal(50), share=0)
+    ledger = record(tape, np.arange(50), LEVELS, [(MODEL, np.tile(TRUE, (50, 1, 1)))])
+    error = tape.outcome[..., None] - TRUE
     scores = score(ledger, MODEL, LEVELS)
     assert scores.pinball == pytest.approx(np.nanmean(np.maximum(LEVELS * error, (LEVELS - 1) * error)))
-    known = ~np.isnan(track.outcome)
+    known = ~np.isnan(tape.outcome)
     assert scores.coverage == pytest.approx(((error[..., 1] > 0) & (error[..., -2] < 0))[known].mean())
     assert scores.sharpness == pytest.approx(np.average(TRUE[:, -2] - TRUE[:, 1], weights=known.sum(0)))

@@ -2,22 +2,21 @@
 
 import sys
 import warnings
-from dataclasses import asdict, dataclass
-from datetime import date
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tickcast.config import FitOptions, check_size, pick
+from tickcast.config import FitOptions, check_options, check_size, pick
 from tickcast.data.options import ReadOptions, format_time, parse_time
 from tickcast.data.read import load as load_data
 from tickcast.errors import ConfigError, DataError, TickcastWarning
-from tickcast.evaluation.frames import STAMP
 from tickcast.evaluation.result import Backtest, summarize
 from tickcast.evaluation.span import Span, score_span
+from tickcast.features.track import stamps_of
 from tickcast.files import PathLike
-from tickcast.forecaster.forecaster import Forecaster, load
+from tickcast.forecaster.forecaster import Forecaster, Time, load
 from tickcast.training.jobs import run_jobs
 
 DEFAULT_FOLDS = 3
@@ -30,7 +29,7 @@ _BASELINE_STAMPS = 5000  # enough for them, however long the test
 def backtest(
     data: Any,
     model: Forecaster | PathLike | None = None,
-    since: str | date | int | None = None,
+    since: Time = None,
     folds: int | None = None,
     ray: str | None = None,
     **options: Any,
@@ -43,9 +42,8 @@ def backtest(
     `ray` is the address of a Ray cluster to run the folds on, or "local". `options` are those of
     `fit` and `read`; `max_time` is per fold.
     """
+    check_options(options, FitOptions, ReadOptions)
     reading, fitting = pick(options, ReadOptions), pick(options, FitOptions)
-    if unknown := options.keys() - reading.keys() - fitting.keys():
-        raise ConfigError(f"unknown options: {', '.join(sorted(unknown))}")
     start = None if since is None else parse_time(since)
     if model is None:
         result = _walk_forward(data, start, DEFAULT_FOLDS if folds is None else folds, ray, reading, fitting)
@@ -59,13 +57,9 @@ def backtest(
     return result
 
 
-def _stamps(frame: pl.DataFrame) -> np.ndarray:
-    return frame.select(STAMP.unique().sort()).to_series().to_numpy()
-
-
 def _saved(data: Any, model: Forecaster, since: int | None, reading: dict[str, Any]) -> Backtest:
     frame = model.read(data, **reading)
-    stamps, notes = _stamps(frame), []
+    stamps, notes = np.unique(stamps_of(frame)), []
     start = model.until if since is None else max(since, model.until)
     if stamps[-1] < model.until:
         raise DataError(
@@ -107,19 +101,21 @@ def _walk_forward(
         raise ConfigError("each fold sets its own until: give since, the time at which the test starts")
     if options.checkpoint or options.resume:
         raise ConfigError("a backtest cannot use checkpoint or resume: each fold is a fit of its own")
-    frame = load_data(data, read_options, options.target_columns).frame
-    stamps = _stamps(frame)
+    parent = load(options.init) if options.init else None
+    frame = parent.read(data, **reading) if parent else load_data(data, read_options, options.target).frame
+    stamps = np.unique(stamps_of(frame))
     first = int((1 - _TEST_SHARE) * len(stamps)) if since is None else int(stamps.searchsorted(since))
     if len(stamps) - first < 2 * folds or not first:
         raise DataError(
-            f"the data runs from {format_time(stamps[0])} to {format_time(stamps[-1])}, with {first:,} "
-            f"stamps before the test and {len(stamps) - first:,} in it: too few to fit and to score {folds} folds"
+            f"the data runs from {format_time(stamps[0])} to {format_time(stamps[-1])}, and "
+            f"{len(stamps) - first:,} of its {len(stamps):,} stamps are in the test: {folds} folds "
+            "need some to fit on, and at least two each to score"
         )
     starts = [int(part[0]) for part in np.array_split(stamps[first:], folds)]
     starts[0] = starts[0] if since is None else since
-    if options.init is not None and (seen := load(options.init).until) > starts[0]:
-        raise ConfigError(f"the init model was fitted up to {format_time(seen)}, which is inside the test")
-    settings = asdict(read_options) | asdict(options)
+    if parent and parent.until > starts[0]:
+        raise ConfigError(f"the init model was fitted up to {format_time(parent.until)}, inside the test")
+    settings = reading | fitting | {"progress": options.progress}
     jobs = [
         _Fold(f"fold {number} of {folds}", frame, start, stop, settings | {"until": start})
         for number, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
@@ -129,7 +125,11 @@ def _walk_forward(
 
 def _run_fold(fold: _Fold) -> Span:
     from tickcast.training.fit import fit  # torch is not needed to score an INT8-only model
+    from tickcast.training.loop import INTERRUPTED
 
     if fold.options["progress"]:
         print(f"{fold.title}: fitting on data before {format_time(fold.since)}", file=sys.stderr)
-    return score_span(fit(fold.frame, **fold.options), fold.frame, fold.since, fold.stop)
+    model = fit(fold.frame, **fold.options)
+    if model.training.stopped == INTERRUPTED:  # a fit keeps its best weights, but a backtest must not go on
+        raise KeyboardInterrupt
+    return score_span(model, fold.frame, fold.since, fold.stop)

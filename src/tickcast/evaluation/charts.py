@@ -8,10 +8,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from tickcast.evaluation.fans import Fan
-from tickcast.evaluation.scores import nearest
+from tickcast.evaluation.scores import nearest, percent
 
 INK, MUTED, GRID = "#1d2733", "#667385", "#e6eaf0"
 BLUE, ORANGE = "#2563b8", "#d9622b"
@@ -51,7 +51,10 @@ def canvas(xlabel: str = "", ylabel: str = "", width: float = 5.2, height: float
 
 def legend(chart: Chart, columns: int = 3) -> None:
     """Adds a legend below the axes, where it hides nothing."""
-    chart.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5, labelcolor=INK)
+    tight = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.1}
+    chart.legend(
+        loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5, labelcolor=INK, **tight
+    )
 
 
 def draw_fan(
@@ -67,7 +70,7 @@ def draw_fan(
     bands = dict.fromkeys((nearest(grid, tail), nearest(grid, 1 - tail)) for tail in _FAN_TAILS)
     for depth, (low, high) in enumerate(pair for pair in bands if pair[0] < pair[1]):
         shade = matplotlib.colormaps["Blues"](0.12 + 0.13 * depth)
-        share = f"{100 * (grid[high] - grid[low]):.3g}%"
+        share = percent(grid[high] - grid[low])
         axes.fill_between(steps, quantiles[:, low], quantiles[:, high], color=shade, lw=0, label=share)
     axes.plot(steps, quantiles[:, nearest(grid, 0.5)], color=BLUE, lw=1.3)
     axes.plot(np.arange(1 - len(fan.history), 1), fan.history, color=INK, lw=1.2)
@@ -112,7 +115,7 @@ def draw_importance(rows: Sequence[Mapping[str, Any]]) -> Chart:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(axis="y", visible=False)
     axes.grid(axis="x", color=GRID)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(percent)
     legend(chart)
     return chart
 
@@ -123,5 +126,5 @@ def draw_attention(rows: Sequence[Mapping[str, Any]]) -> Chart:
     axes.bar([row["lag"] for row in rows], [row["weight"] for row in rows], color=BLUE)
     axes.invert_xaxis()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
     return chart

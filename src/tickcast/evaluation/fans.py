@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tickcast.data.options import format_time
-from tickcast.evaluation.track import PRICE_TARGETS, Track, to_price
+from tickcast.evaluation.tape import PRICE_TARGETS, Tape, to_price
 
 _HISTORY_HORIZONS = 4
-_SERIES_SHOWN = 3
+_SERIES_SHOWN = 2
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,20 @@ class Fan:
     outcome: list[float]  # [H], NaN where not known
 
 
-def fan_at(track: Track, row: int, quantiles: np.ndarray) -> Fan:
-    """The forecast `quantiles`, [H, Q] in score units, that was made at `row` of the track."""
-    outcome = track.outcome[row]
+def fan_at(tape: Tape, row: int, quantiles: np.ndarray) -> Fan:
+    """The forecast `quantiles`, [H, Q] in score units, that was made at `row` of the tape."""
+    outcome = tape.outcome[row]
     recent = slice(max(row + 1 - _HISTORY_HORIZONS * len(outcome), 0), row + 1)
-    if track.target in PRICE_TARGETS:
+    if tape.target in PRICE_TARGETS:
         # Chained from returns, so that a roll does not look like a move.
-        path = np.cumsum(track.observed[recent])
+        path = np.cumsum(tape.observed[recent])
         history, quantiles, outcome = (
-            to_price(values, track.last[row]) for values in (path - path[-1], quantiles, outcome)
+            to_price(values, tape.last[row]) for values in (path - path[-1], quantiles, outcome)
         )
     else:
-        history = np.abs(track.observed[recent]) if track.target == "volatility" else track.observed[recent]
-    origin = format_time(track.origin[row])
-    return Fan(track.series, origin, history.tolist(), quantiles.tolist(), outcome.tolist())
+        history = np.abs(tape.observed[recent]) if tape.target == "volatility" else tape.observed[recent]
+    origin = format_time(tape.origin[row])
+    return Fan(tape.series, origin, history.tolist(), quantiles.tolist(), outcome.tolist())
 
 
 @dataclass
@@ -46,11 +46,11 @@ class Gallery:
     worst: Fan | None = None
     worst_loss: float = -np.inf
 
-    def offer(self, track: Track, rows: np.ndarray, quantiles: np.ndarray, loss: np.ndarray) -> None:
+    def offer(self, tape: Tape, rows: np.ndarray, quantiles: np.ndarray, loss: np.ndarray) -> None:
         """Considers a series' next forecasts [n, H, Q], given the `loss` of each."""
-        whole = np.flatnonzero(~np.isnan(track.outcome[rows]).any(1))
-        if len(whole) and (track.series in self.latest or len(self.latest) < _SERIES_SHOWN):
-            self.latest[track.series] = fan_at(track, rows[whole[-1]], quantiles[whole[-1]])
+        whole = np.flatnonzero(~np.isnan(tape.outcome[rows]).any(1))
+        if len(whole) and (tape.series in self.latest or len(self.latest) < _SERIES_SHOWN):
+            self.latest[tape.series] = fan_at(tape, rows[whole[-1]], quantiles[whole[-1]])
         worst = loss.argmax()
         if loss[worst] > self.worst_loss:
-            self.worst, self.worst_loss = fan_at(track, rows[worst], quantiles[worst]), loss[worst]
+            self.worst, self.worst_loss = fan_at(tape, rows[worst], quantiles[worst]), loss[worst]

@@ -1,10 +1,11 @@
-"""From a loaded frame to tracks, a few series at a time, so that memory stays flat in their number."""
+"""From a loaded frame to tapes, a few series at a time, so that memory stays flat in their number."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
-from tickcast.evaluation.track import Track, observe, to_score_units
+from tickcast.evaluation.tape import Tape, observe, to_score_units
+from tickcast.features.track import split_series
 from tickcast.forecaster.forecaster import Forecaster
 
 STAMP = pl.col("time").dt.epoch("ns")
@@ -15,7 +16,7 @@ _TRAINING_ROWS = 400_000  # per series: over a year of minutes
 def batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """The frame in runs of whole series: one long series, or many short ones."""
     start = stop = 0
-    for length in frame["series"].rle().struct.field("len"):
+    for length in map(len, split_series(frame).values()):
         if stop > start and stop - start + length > _BATCH_ROWS:
             yield frame[start:stop]
             start = stop
@@ -29,13 +30,12 @@ def training_start(batch: pl.DataFrame, since: int) -> int:
     return since if earlier is None else earlier
 
 
-def tracks(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Track]:
+def tapes(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Tape]:
     """Each series of a batch, with the test span starting at `since`."""
-    bars = batch.partition_by("series", as_dict=True)
+    bars = split_series(batch)
     for series, rows in model.outcomes(batch, since=training_start(batch, since)).items():
-        own = bars[(series,)]
-        at = own.select(STAMP).to_series().to_numpy().searchsorted(rows.origin)
-        yield Track(
+        skipped = len(bars[series]) - len(rows.origin)
+        yield Tape(
             series=series,
             target=model.target,
             interval=model.interval,
@@ -44,7 +44,7 @@ def tracks(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Track
             since=since,
             origin=rows.origin,
             last=rows.last,
-            observed=observe(model.target, own)[at],
+            observed=observe(model.target, bars[series])[skipped:],
             times=rows.times,
             outcome=to_score_units(model.target, rows.outcome, rows.last),
         )

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from tickcast.evaluation.scores import Ranks, band, pinball, rank
-from tickcast.evaluation.track import Track
+from tickcast.evaluation.tape import Tape
 
 MODEL = "model"  # the forecaster under test, in INT8 as it is served
 FP32 = "fp32"
@@ -40,10 +40,10 @@ class Ledger:
 
 
 def record(
-    track: Track, rows: np.ndarray, levels: np.ndarray, forecasts: Iterable[tuple[str, np.ndarray]]
+    tape: Tape, rows: np.ndarray, levels: np.ndarray, forecasts: Iterable[tuple[str, np.ndarray]]
 ) -> Ledger:
-    """Scores each named forecaster's quantiles [n, H, Q], in score units, for these rows of `track`."""
-    outcome = track.outcome[rows]
+    """Scores each named forecaster's quantiles [n, H, Q], in score units, for these rows of `tape`."""
+    outcome = tape.outcome[rows]
     scored = ~np.isnan(outcome)
     low, high = band(levels)
     losses, totals = {}, {}
@@ -56,9 +56,9 @@ def record(
         totals[name] = Totals(loss.sum(0), width.sum(0, where=scored), inside.sum(0, where=scored))
         if name == MODEL:
             ranks = rank(outcome, quantiles)
-    columns = {"origin": track.origin[rows], "row": rows, "turbulence": track.turbulence[rows]}
-    origins = pl.DataFrame({"series": track.series, **columns})
-    return Ledger(origins, pl.DataFrame(losses), scored, track.beyond_closure(rows), ranks, totals)
+    columns = {"origin": tape.origin[rows], "row": rows, "turbulence": tape.turbulence[rows]}
+    origins = pl.DataFrame({"series": tape.series, **columns})
+    return Ledger(origins, pl.DataFrame(losses), scored, tape.beyond_closure(rows), ranks, totals)
 
 
 def merge(ledgers: Sequence[Ledger]) -> Ledger:

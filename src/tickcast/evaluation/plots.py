@@ -1,7 +1,6 @@
 """Charts for notebooks. Each function returns a Matplotlib figure, which `savefig` writes to a file."""
 
-from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -9,15 +8,15 @@ from tickcast.data.options import format_time, parse_time
 from tickcast.errors import DataError
 from tickcast.evaluation.charts import INK, Chart, draw_attention, draw_fan, draw_importance
 from tickcast.evaluation.fans import fan_at
-from tickcast.evaluation.frames import STAMP, tracks
-from tickcast.evaluation.track import to_score_units
-from tickcast.forecaster.explain import Explanation
-from tickcast.forecaster.forecaster import Forecaster
+from tickcast.evaluation.frames import STAMP, tapes
+from tickcast.evaluation.tape import to_score_units
+from tickcast.forecaster.forecaster import Forecaster, Time
+
+if TYPE_CHECKING:
+    from tickcast.forecaster.fp32 import Explanation
 
 
-def fan_chart(
-    model: Forecaster, data: Any, series: str | None = None, origin: str | date | int | None = None
-) -> Chart:
+def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: Time = None) -> Chart:
     """The forecast made at the last bar up to `origin`, with the bars before it and any known outcomes.
 
     By default it is the latest forecast of the first series.
@@ -33,19 +32,19 @@ def fan_chart(
     forecast = next(iter(model.forecasts(bars, since=stamp)), None)
     if forecast is None or forecast.origin[0] != stamp:
         raise DataError(f"the model has no forecast of {series!r} at {format_time(stamp)}")
-    track = next(tracks(model, bars, stamp))
-    quantiles = to_score_units(model.target, forecast.quantiles[:1], track.last[[track.start]])
-    fan = fan_at(track, track.start, quantiles[0])
+    tape = next(tapes(model, bars, stamp))
+    quantiles = to_score_units(model.target, forecast.quantiles[:1], tape.last[[tape.start]])
+    fan = fan_at(tape, tape.start, quantiles[0])
     chart = draw_fan(fan, model.levels, model.target, width=8, height=4.2)
     chart.suptitle(f"{series}, forecast at {fan.origin} UTC", color=INK, fontsize=11, parse_math=False)
     return chart
 
 
-def importance(explanation: Explanation) -> Chart:
+def importance(explanation: "Explanation") -> Chart:
     """The inputs that variable selection weighs most, from `model.explain(data)`."""
     return draw_importance(explanation.importance.to_dicts())
 
 
-def attention(explanation: Explanation) -> Chart:
+def attention(explanation: "Explanation") -> Chart:
     """The share of attention that each past bar gets, from `model.explain(data)`."""
     return draw_attention(explanation.attention.to_dicts())

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import jinja2
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from tickcast.evaluation import charts
 from tickcast.evaluation.charts import BLUE, MUTED, Chart, canvas, legend
 from tickcast.evaluation.coverage import TOLERANCE
 from tickcast.evaluation.ledger import MODEL
+from tickcast.evaluation.scores import percent
 from tickcast.evaluation.skill import LABELS, Skill, ratio
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def render(result: Backtest) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(show=_show, picture=_picture, level=_level)
+    environment.filters.update(show=_show, picture=_picture, level=percent)
     rivals = dict(list(result.skill.items())[:_RIVALS_DRAWN])
     steps, levels = np.arange(1, result.horizon + 1), np.array(result.levels)
     fans = [*result.fans, *filter(None, [result.worst])]
@@ -52,7 +53,9 @@ def render(result: Backtest) -> str:
         limit=_TABLE_ROWS,
         tolerance=TOLERANCE,
         whiskers=_whiskers(result.skill),
-        fans=[(fan, charts.draw_fan(fan, result.levels, result.target)) for fan in fans],
+        fans=[
+            (fan, charts.draw_fan(fan, result.levels, result.target, 10.6 / len(fans), 2.7)) for fan in fans
+        ],
         gain=_gain(result, list(rivals)),
         by_step=_skill_lines("step", steps, {name: skill.by_step for name, skill in rivals.items()}),
         by_level=_skill_lines("level", levels, {name: skill.by_level for name, skill in rivals.items()}),
@@ -72,10 +75,6 @@ def _show(value: float, spec: str = "#,.4g") -> str:
     return format(value, ",.0f" if spec.endswith("g") and abs(value) >= 1000 else spec)
 
 
-def _level(level: float) -> str:
-    return f"{100 * level:.4g}%"
-
-
 def _picture(chart: Chart) -> str:
     """A chart as the address of an image. A browser runs nothing inside an image."""
     return "data:image/svg+xml;base64," + base64.b64encode(chart.svg().encode()).decode()
@@ -88,7 +87,7 @@ def _label(name: str) -> str:
 def _whiskers(skills: dict[str, Skill]) -> dict[str, list[float]]:
     """Where zero, the low end, the skill and the high end lie across a table cell, in percent."""
     points = {name: [0, s.low, s.skill, s.high] for name, s in skills.items() if np.isfinite(s.low)}
-    drawn = np.array(list(points.values())[:_RIVALS_DRAWN] or [0])
+    drawn = np.array(list(points.values())[:_RIVALS_DRAWN] or [[0.0]])
     low, reach = drawn.min(), np.ptp(drawn) or 1
     return {
         name: np.clip(8 + 76 * (np.array(p) - low) / reach, 0, 100).tolist() for name, p in points.items()
@@ -98,7 +97,7 @@ def _whiskers(skills: dict[str, Skill]) -> dict[str, list[float]]:
 def _percent_canvas(xlabel: str, ylabel: str, line: float, width: float = 5.2) -> tuple[Chart, Axes]:
     chart, axes = canvas(xlabel, ylabel, width, height=2.9)
     axes.axhline(line, color=MUTED, lw=0.9, ls=(0, (4, 3)))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
     return chart, axes
 
 
@@ -116,10 +115,11 @@ def _over_time(result: Backtest, ylabel: str, line: float) -> tuple[Chart, Axes,
     chart, axes = _percent_canvas("", ylabel, line, width=10.6)
     axes.xaxis.set_major_locator(locator := AutoDateLocator())
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.xaxis.get_offset_text().set_fontsize(9)
     axes.margins(x=0.01)
     for fold in result.folds[1:]:
         axes.axvline(np.datetime64(fold.first_origin), color=MUTED, lw=0.6)  # type: ignore[arg-type]
-    return chart, axes, np.array(result.timeline.start, "datetime64[us]")
+    return chart, axes, np.array(result.timeline.end, "datetime64[us]")
 
 
 def _gain(result: Backtest, rivals: Sequence[str]) -> Chart:

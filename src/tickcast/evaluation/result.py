@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+import polars as pl
 
 from tickcast import __version__
 from tickcast.data.options import format_interval, format_time
@@ -17,7 +18,7 @@ from tickcast.evaluation.scores import band
 from tickcast.evaluation.significance import time_blocks
 from tickcast.evaluation.skill import Scores, Skill, compare, ratio, score
 from tickcast.evaluation.span import Span
-from tickcast.evaluation.track import unit_name
+from tickcast.evaluation.tape import unit_name
 from tickcast.evaluation.verdict import Verdict, judge
 from tickcast.files import PathLike, atomic
 
@@ -40,7 +41,7 @@ class Fold:
 class Timeline:
     """The test span in consecutive stretches."""
 
-    start: list[str]
+    end: list[str]  # the last origin of each
     outcomes: list[int]
     coverage: list[float]  # of the 90% band
     loss: dict[str, list[float]]  # each forecaster's summed pinball loss
@@ -140,12 +141,11 @@ def _fold(span: Span, strongest: str) -> Fold:
 
 def _timeline(ledger: Ledger, levels: np.ndarray, blocks: np.ndarray) -> Timeline:
     stretch = blocks // (blocks.max() // _TIMELINE_POINTS + 1)
-    start = np.full(stretch.max() + 1, np.iinfo(np.int64).max)
-    np.minimum.at(start, stretch, ledger.origins["origin"].to_numpy())
+    end = ledger.origins.group_by(pl.Series("stretch", stretch)).agg(pl.col("origin").max())["origin"].sort()
     outcomes = np.bincount(stretch, ledger.scored.sum(1))
     inside = ledger.ranks.inside(*band(levels)).sum(1, where=ledger.scored, dtype=float)
     return Timeline(
-        start=[format_time(stamp) for stamp in start],
+        end=[format_time(stamp) for stamp in end],
         outcomes=outcomes.astype(int).tolist(),
         coverage=ratio(np.bincount(stretch, inside), outcomes).tolist(),
         loss={loss.name: np.bincount(stretch, loss.to_numpy()).tolist() for loss in ledger.losses},

@@ -80,6 +80,11 @@ def pit_density(ranks: Ranks, levels: np.ndarray) -> np.ndarray:
     return mass / pairs.sum() / np.diff(edges)
 
 
+def percent(share: float, _position: object = None) -> str:
+    """A level or a share with no more digits than it needs. Also a Matplotlib tick formatter."""
+    return f"{round(100 * share, 6) + 0:.4g}%"
+
+
 def nearest(levels: np.ndarray, level: float) -> int:
     """Index of the level nearest to `level`."""
     return int(np.abs(levels - level).argmin())

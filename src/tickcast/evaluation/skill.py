@@ -14,7 +14,7 @@ LABELS = {
     "fp32": "this model in FP32",
     "historical": "historical quantiles",
     "fhs": "filtered historical simulation",
-    "fhs_tick": "filtered historical simulation on the tick grid",
+    "fhs_tick": "filtered simulation on ticks",
     "garch": "GARCH",
     "har": "HAR",
     "lightgbm": "LightGBM",

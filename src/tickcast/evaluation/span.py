@@ -1,5 +1,6 @@
 """Scores one fitted model, and the baselines beside it, on a span of origins that it has not seen."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -8,21 +9,21 @@ import numpy as np
 import polars as pl
 
 from tickcast.data.options import format_time
-from tickcast.errors import DataError, ModelError
+from tickcast.errors import DataError, TickcastWarning
 from tickcast.evaluation.baselines.boosting import Booster, fit_booster
 from tickcast.evaluation.baselines.market import market_baselines
 from tickcast.evaluation.baselines.panel import panel_baselines
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.fans import Gallery
-from tickcast.evaluation.frames import STAMP, batches, tracks
+from tickcast.evaluation.frames import STAMP, batches, tapes
 from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
-from tickcast.evaluation.track import Track, to_score_units
+from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.forecaster.forecaster import Forecaster
+from tickcast.serving.pipeline import listed
 
 BOOSTER_ROWS = 150_000
 _MIN_TRAINING = 20  # known outcomes at every step, to fit a series' baselines
 _EXPLAINED_ORIGINS = 6000
-_NAMED_SERIES = 10
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,18 @@ def score_span(
     levels, gallery = np.asarray(model.levels), Gallery()
     notes: list[str] = []
     booster = fit_booster(model, frame, since, booster_rows, notes) if rivals else None
-    with_fp32 = rivals and _has_fp32(model, notes)
-    ledgers = []
+    with_fp32 = rivals and bool(model.weights)
+    if not model.weights:
+        notes.append("The model file holds INT8 weights only, so FP32 and the explanations are left out.")
+    ledgers: list[Ledger] = []
     for batch in batches(frame):
-        usable = {track.series: track for track in tracks(model, batch, since) if _can_fit(track)}
+        usable = {tape.series: tape for tape in tapes(model, batch, since) if _can_score(tape, model)}
         if usable:
             scorer = _Scorer(model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable)
-            ledgers += scorer.score(gallery, rivals, booster, with_fp32)
+            with warnings.catch_warnings():
+                # Known inputs run out where outcomes do, and at the end of every fold.
+                warnings.filterwarnings("ignore", "the last origins", TickcastWarning)
+                ledgers += scorer.score(gallery, rivals, booster, with_fp32)
     if not any(ledger.scored.any() for ledger in ledgers):
         raise DataError(
             f"nothing to score from {format_time(since)} on: a series needs known outcomes after that "
@@ -89,59 +95,47 @@ class _Scorer:
     frame: pl.DataFrame
     since: int
     stop: int | None
-    tracks: dict[str, Track]
+    tapes: dict[str, Tape]
 
     def score(self, gallery: Gallery, rivals: bool, booster: Booster | None, fp32: bool) -> Iterator[Ledger]:
         levels = np.asarray(self.model.levels)
-        boosted = booster.baselines(self.model, self.frame, self.tracks) if booster else {}
+        boosted = booster.baselines(self.model, self.frame, self.tapes) if booster else {}
         precisions = {MODEL: "int8", FP32: "fp32"} if fp32 else {MODEL: "int8"}
         streams = [self.model.forecasts(self.frame, self.since, name) for name in precisions.values()]
-        track, baselines = None, {}
+        baselines: dict[str, Baseline] = {}
+        series = None
         for chunks in zip(*streams, strict=True):
-            if track is not self.tracks[chunks[0].series]:
-                track = self.tracks[chunks[0].series]
-                baselines = _baselines(track, levels, boosted) if rivals else {}
+            tape = self.tapes[chunks[0].series]
+            if rivals and tape.series != series:
+                series, baselines = tape.series, _baselines(tape, levels, boosted)
             origin = chunks[0].origin
-            rows = np.searchsorted(track.origin, origin)
-            keep = ~np.isnan(track.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
+            rows = np.searchsorted(tape.origin, origin)
+            keep = ~np.isnan(tape.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
             if not keep.any():
                 continue
             rows = rows[keep]
-            ours = [to_score_units(track.target, chunk.quantiles[keep], track.last[rows]) for chunk in chunks]
+            ours = [to_score_units(tape.target, chunk.quantiles[keep], tape.last[rows]) for chunk in chunks]
             theirs = ((name, baseline(rows)) for name, baseline in baselines.items())
-            ledger = record(track, rows, levels, chain(zip(precisions, ours, strict=True), theirs))
-            gallery.offer(track, rows, ours[0], ledger.losses[MODEL].to_numpy())
+            ledger = record(tape, rows, levels, chain(zip(precisions, ours, strict=True), theirs))
+            gallery.offer(tape, rows, ours[0], ledger.losses[MODEL].to_numpy())
             yield ledger
 
 
-def _baselines(track: Track, levels: np.ndarray, boosted: dict[str, Baseline]) -> dict[str, Baseline]:
-    simple = (panel_baselines if track.target == "column" else market_baselines)(track, levels)
-    return simple | ({"lightgbm": boosted[track.series]} if boosted else {})
+def _baselines(tape: Tape, levels: np.ndarray, boosted: dict[str, Baseline]) -> dict[str, Baseline]:
+    simple = (panel_baselines if tape.target == "column" else market_baselines)(tape, levels)
+    return simple | ({"lightgbm": boosted[tape.series]} if boosted else {})
 
 
-def _can_fit(track: Track) -> bool:
-    return track.start < len(track.origin) and (~np.isnan(track.training)).sum(0).min() >= _MIN_TRAINING
-
-
-def _has_fp32(model: Forecaster, notes: list[str]) -> bool:
-    try:
-        model.fp32()
-    except ModelError:
-        notes.append("The model file holds INT8 weights only, so FP32 and the explanations are left out.")
-        return False
-    return True
+def _can_score(tape: Tape, model: Forecaster) -> bool:
+    tested = tape.outcome[max(tape.start, model.config.lookback - 1) :]
+    return not np.isnan(tested).all() and (~np.isnan(tape.training)).sum(0).min() >= _MIN_TRAINING
 
 
 def _left_out(frame: pl.DataFrame, ledger: Ledger, since: int, stop: int | None) -> list[str]:
     due = frame.filter(STAMP.is_between(since, stop, "left") if stop else since <= STAMP)
     names = sorted(set(due["series"].unique()) - set(ledger.origins["series"].unique()))
-    if not names:
-        return []
-    listed = ", ".join(names[:_NAMED_SERIES]) + (", ..." if names[_NAMED_SERIES:] else "")
-    return [
-        f"{len(names):,} series had too few bars before or after {format_time(since)} "
-        f"and are left out of that fold: {listed}."
-    ]
+    reason = f"Left out for having too few bars before or after {format_time(since)}"
+    return [f"{reason}: {listed(names)}."] if names else []
 
 
 def _explain(model: Forecaster, frame: pl.DataFrame, ledger: Ledger) -> tuple[list[dict], list[dict]]:

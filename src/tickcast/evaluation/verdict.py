@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tickcast.evaluation.coverage import Calibration, Group
+from tickcast.evaluation.scores import percent
 from tickcast.evaluation.skill import LABELS, Skill
 
 _SUSPICIOUS_SKILL = 0.03
@@ -40,7 +41,7 @@ def judge(skills: dict[str, Skill], strongest: str, calibration: Calibration, ta
         standing = "worse" if best.high < 0 else "no better"
         headline = "The model is no better than the baseline" + (": it is worse." if best.high < 0 else ".")
         if beaten:
-            detail += f" It beats {_listing(beaten)}, but not {_listing(rivals)}."
+            detail += f" It beats {_listing(beaten)}, but not {_listing(rivals, 'or')}."
     if target == "price" and best.skill > _SUSPICIOUS_SKILL and best.low > 0:
         detail += " A gain this large on returns usually means a leak: check when each input was known."
     failing = [group for group in calibration.groups if group.fails]
@@ -48,8 +49,8 @@ def judge(skills: dict[str, Skill], strongest: str, calibration: Calibration, ta
     return Verdict(standing, strongest, not failing, headline, detail, coverage)
 
 
-def _listing(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _listing(items: list[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _margin(skill: Skill, label: str) -> str:
@@ -66,11 +67,11 @@ def _coverage(calibration: Calibration, failing: list[Group], tested: bool) -> s
     low, high = calibration.band
     overall = calibration.groups[0]
     if low < high:
-        text = f"The {100 * (high - low):.3g}% band held {overall.coverage:.1%} of outcomes."
+        text = f"The {percent(high - low)} band held {overall.coverage:.1%} of outcomes."
     else:
-        text = f"{calibration.below[0]:.1%} of outcomes were below the {100 * low:g}% quantile."
+        text = f"{calibration.below[0]:.1%} of outcomes were below the {percent(low)} quantile."
     if calibration.stops:
-        levels = _listing([f"{100 * stop.promised:g}%" for stop in calibration.stops])
+        levels = _listing([percent(stop.promised) for stop in calibration.stops])
         touched = _listing([f"{stop.touched:.2%}" for stop in calibration.stops])
         text += f" The {levels} stop levels were touched {touched} of the time."
     if not failing:
@@ -84,4 +85,4 @@ def _coverage(calibration: Calibration, failing: list[Group], tested: bool) -> s
 def _failure(group: Group) -> str:
     tail = max((tail for tail in group.tails if tail.fails), key=lambda tail: abs(tail.rate - tail.promised))
     side = "below" if tail.level <= 0.5 else "above"
-    return f"{group.name} ({tail.rate:.1%} {side} the {100 * tail.level:g}% quantile)"
+    return f"{group.name} ({tail.rate:.1%} {side} the {percent(tail.level)} quantile)"

@@ -13,8 +13,8 @@ from scipy.special import logit
 from tickcast.evaluation.baselines.shape import Baseline, step_quantiles
 from tickcast.evaluation.frames import STAMP, batches, training_start
 from tickcast.evaluation.scores import nearest
-from tickcast.evaluation.track import Track, to_score_units
-from tickcast.features.arrays import Features
+from tickcast.evaluation.tape import Tape, to_score_units
+from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
 
 # Trees are grown for these levels. Between them, their shift of the training quantiles is interpolated.
@@ -44,21 +44,21 @@ class Booster:
     trees: list[list[Any]]  # [group of steps][anchor]
 
     def baselines(
-        self, model: Forecaster, frame: pl.DataFrame, tracks: dict[str, Track]
+        self, model: Forecaster, frame: pl.DataFrame, tapes: dict[str, Tape]
     ) -> dict[str, Baseline]:
-        """The baseline of each track, for rows of its test span."""
-        features = model.features(frame, since=next(iter(tracks.values())).since)
-        return {name: partial(self._forecast, tracks[name], rows) for name, rows in features.items()}
+        """The baseline of each tape, for rows of its test span."""
+        features = model.features(frame, since=next(iter(tapes.values())).since)
+        return {name: partial(self._forecast, tapes[name], rows) for name, rows in features.items()}
 
-    def _forecast(self, track: Track, features: Features, rows: np.ndarray) -> np.ndarray:
-        features = features[features.origin.searchsorted(track.origin[rows])]
+    def _forecast(self, tape: Tape, features: Features, rows: np.ndarray) -> np.ndarray:
+        features = features[features.origin.searchsorted(tape.origin[rows])]
         standardized = np.tile(self.base, (len(rows), 1, 1))
         for steps, trees in zip(_step_groups(len(self.base)), self.trees, strict=True):
             for step in steps:
                 inputs = _inputs(features, np.arange(len(rows)), np.full(len(rows), step))
                 standardized[:, step] += np.column_stack([t.predict(inputs) for t in trees]) @ self.spread
         standardized.sort()
-        return to_score_units(track.target, features.to_units(standardized), features.last)
+        return to_score_units(tape.target, features.to_units(standardized), features.last)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tickcast.evaluation.track import Track
+from tickcast.evaluation.tape import Tape
 
-# Rows of a track -> their quantiles [n, H, Q] in score units.
+# Rows of a tape -> their quantiles [n, H, Q] in score units.
 Baseline = Callable[[np.ndarray], np.ndarray]
 
 
@@ -16,9 +16,9 @@ def step_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def shaped(
-    track: Track, levels: np.ndarray, center: np.ndarray | float = 0.0, scale: np.ndarray | float = 1.0
+    tape: Tape, levels: np.ndarray, center: np.ndarray | float = 0.0, scale: np.ndarray | float = 1.0
 ) -> Baseline:
     """center + scale * shape, the shape being the quantiles of (outcome - center) / scale in training."""
-    centers, scales = (np.broadcast_to(part, track.outcome.shape) for part in (center, scale))
-    shape = step_quantiles((track.training - centers[: track.start]) / scales[: track.start], levels)
+    centers, scales = (np.broadcast_to(part, tape.outcome.shape) for part in (center, scale))
+    shape = step_quantiles((tape.training - centers[: tape.start]) / scales[: tape.start], levels)
     return lambda rows: centers[rows, :, None] + scales[rows, :, None] * shape

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tickcast.data.options import DAY, HOUR, MINUTE
+from tickcast.data.options import DAY, HOUR
+from tickcast.data.schedule import CLOSURE
 
 BASIS_POINTS = 1e4
 PRICE_TARGETS = ("price", "low", "high")
-_CLOSURE = 30 * MINUTE
 
 
 def unit_name(target: str) -> str:
@@ -65,7 +65,7 @@ def time_of_day(stamps: np.ndarray, zone: str) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Track:
+class Tape:
     """N bars of one series, with H steps after each. Those from `since` on are the test span."""
 
     series: str
@@ -93,7 +93,7 @@ class Track:
 
     def is_closure(self, gap: np.ndarray) -> np.ndarray:
         """Whether intraday bars this many nanoseconds apart have a closure between them."""
-        return (gap - self.interval > _CLOSURE) & (self.interval < DAY)
+        return (gap - self.interval > CLOSURE) & (self.interval < DAY)
 
     def beyond_closure(self, rows: np.ndarray) -> np.ndarray:
         """[n, H] whether a scheduled closure lies between the origin and the step."""

@@ -1,10 +1,10 @@
-"""Tracks and ledgers from processes whose true quantiles are known, with no fitted model."""
+"""Tapes and ledgers from processes whose true quantiles are known, with no fitted model."""
 
 import numpy as np
 from scipy.signal import lfilter
 
 from tickcast.data.options import DAY, MINUTE, parse_time
-from tickcast.evaluation.track import Track, to_price
+from tickcast.evaluation.tape import Tape, to_price
 
 START = parse_time("2025-01-06")
 
@@ -15,8 +15,8 @@ def steps_ahead(values, horizon):
     return padded[np.arange(len(values))[:, None] + np.arange(1, horizon + 1)]
 
 
-def make_track(observed, target="price", interval=5 * MINUTE, horizon=4, share=0.6, **fields):
-    """A track of returns in basis points, volumes or values, whose test starts at `share` of its bars."""
+def make_tape(observed, target="price", interval=5 * MINUTE, horizon=4, share=0.6, **fields):
+    """A tape of returns in basis points, volumes or values, whose test starts at `share` of its bars."""
     origin = fields.pop("origin", START + interval * np.arange(len(observed)))
     ahead = steps_ahead(observed, horizon)
     outcome = {"price": ahead.cumsum(1), "volatility": np.sqrt((ahead**2).cumsum(1))}.get(target, ahead)
@@ -30,7 +30,7 @@ def make_track(observed, target="price", interval=5 * MINUTE, horizon=4, share=0
         "times": times[np.arange(len(origin))[:, None] + np.arange(1, horizon + 1)],
     }
     known = {"origin": origin, "observed": observed, "outcome": outcome}
-    return Track(target=target, interval=interval, **known, **defaults | fields)
+    return Tape(target=target, interval=interval, **known, **defaults | fields)
 
 
 def seasonal_returns(days=60, seed=0):
@@ -42,6 +42,6 @@ def seasonal_returns(days=60, seed=0):
     return deviation * rng.standard_normal(len(minute)), deviation
 
 
-def scored_rows(track):
+def scored_rows(tape):
     """The rows of the test span whose outcomes are all known."""
-    return np.arange(track.start, len(track.origin) - track.outcome.shape[1])
+    return np.arange(tape.start, len(tape.origin) - tape.outcome.shape[1])

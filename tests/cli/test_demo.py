@@ -1,0 +1,16 @@
+import re
+
+from matplotlib.image import imread
+
+from tickcast.cli import demo
+
+
+def test_the_demo_forecasts_and_writes_its_two_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demo, "STEPS", 5)
+    demo.demo()
+    printed = capsys.readouterr().out
+    assert "2019-01-02" in printed
+    assert 85 < float(re.search(r"90% band held ([\d.]+)%", printed)[1]) < 95
+    assert "SP500" in (tmp_path / "tickcast-demo.html").read_text(encoding="utf-8")
+    assert imread(tmp_path / "tickcast-demo.png").shape[1] == 1200

@@ -1,0 +1,152 @@
+import warnings
+
+import numpy as np
+import orjson
+import polars as pl
+import pytest
+
+import tickcast as tc
+from tickcast.data.options import HOUR, parse_time
+from tickcast.errors import TickcastWarning
+from tickcast.evaluation.baselines import boosting
+from tickcast.evaluation.span import score_span
+
+TINY = {"max_steps": 3, "hidden": 8, "horizon": 3, "lookback": 12, "progress": False}
+STAMP = pl.col("time").dt.epoch("ns")
+
+
+@pytest.fixture(scope="module")
+def few(bars):
+    """The last days of one series."""
+    return bars.filter(series="ES").tail(5000)
+
+
+@pytest.fixture(scope="module")
+def result(bars, model):
+    return tc.backtest(bars, model)
+
+
+def test_the_loss_is_that_of_predict_against_the_closes(bars, model):
+    session = bars.filter(pl.col("series") == "ES", model.until + 5 * HOUR > STAMP)
+    closes = session.select("series", "time", outcome="close")
+    table = model.predict(session, since=model.until).join(closes, ["series", "time"])
+    quantiles, levels = table.select(pl.selectors.starts_with("q0")).to_numpy(), np.array(model.levels)
+    error = 1e4 * np.log(table["outcome"].to_numpy()[:, None] / quantiles)
+    found = tc.backtest(session, model)
+    assert found.outcomes == len(table)
+    assert found.scores["model"].pinball == pytest.approx(
+        np.maximum(levels * error, (levels - 1) * error).mean()
+    )
+
+
+def test_a_saved_model_meets_every_baseline_on_unseen_origins(result, model):
+    assert set(result.skill) == {"historical", "fhs", "fhs_tick", "garch", "lightgbm"}
+    assert parse_time(result.folds[0].first_origin) >= model.until
+    assert abs(result.skill["fhs"].skill) < 0.03
+    assert abs(result.skill["lightgbm"].skill) < 0.03
+    assert 0 < abs(result.int8_against_fp32.skill) < 0.002
+    assert {row["input"] for row in result.importance} >= set(model.input_names.historical)
+
+
+def test_the_json_holds_the_same_figures(result, tmp_path):
+    result.save_json(tmp_path / "out.json")
+    figures = orjson.loads((tmp_path / "out.json").read_bytes())
+    assert figures == result.to_dict()
+    assert figures["verdict"] == result.verdict
+    assert figures["scores"]["model"]["pinball"] == result.scores["model"].pinball
+
+
+def test_fitted_origins_are_never_scored(bars, model):
+    data = bars.filter(pl.col("series") == "ES", model.until + 5 * HOUR > STAMP)
+    with pytest.warns(TickcastWarning, match="the model was fitted on them"):
+        early = tc.backtest(data, model, since="2025-01-08")
+    assert parse_time(early.folds[0].first_origin) >= model.until
+    with pytest.raises(tc.DataError, match="fitted on data up to"):
+        tc.backtest(bars.filter(model.until > STAMP), model)
+
+
+def test_data_that_starts_after_the_fit_lends_its_start_to_the_baselines(bars, model):
+    later = bars.filter(series="ES").tail(2000)
+    with pytest.warns(TickcastWarning, match="baselines are fitted on the bars before"):
+        assert 1300 < tc.backtest(later, model).origins <= 1400
+    with pytest.raises(tc.DataError, match="to fit the baselines on"):
+        tc.backtest(later, model, since=later["time"][0])
+
+
+def test_no_forecaster_sees_past_the_outcomes_that_are_scored(few):
+    since = few.select(STAMP)[4000].item()
+    model = tc.fit(few, until=since, **TINY)
+    prices = pl.col("open", "high", "low", "close")
+    changed = few.with_columns(prices * (1 + (pl.int_range(pl.len()) > 4003) * pl.int_range(pl.len()) % 7))
+    first, second = (score_span(model, frame, since, since + 1).ledger.losses for frame in (few, changed))
+    assert first.shape == (1, 7)
+    assert first.equals(second)
+
+
+@pytest.mark.parametrize(
+    ("target", "baselines"),
+    [("low", {"fhs_tick", "garch"}), ("volatility", {"har", "garch"}), ("volume", {"har"})],
+)
+def test_folds_walk_forward_over_each_origin_once(few, target, baselines):
+    found = tc.backtest(few, folds=2, target=target, **TINY)
+    first, second = found.folds
+    assert first.fitted_until <= first.first_origin < first.last_origin < second.fitted_until
+    assert second.fitted_until <= second.first_origin
+    assert found.origins == 1499  # the last 30% of the bars, less the last, which has no outcome
+    assert set(found.skill) == {"historical", "fhs", "lightgbm", *baselines}
+    assert abs(found.skill["fhs"].skill) < 0.25  # all are scored in the same units
+    assert bool(found.calibration.stops) == (target == "low")
+
+
+def test_a_panel_meets_seasonal_naive_and_a_late_series_is_named():
+    rng, hours = np.random.default_rng(0), np.arange(900)
+    time = np.datetime64("2024-01-01", "us") + hours.astype("timedelta64[h]")
+    season = 10 * rng.normal(size=24)[hours % 24]
+    panel = pl.concat(
+        pl.DataFrame({"unique_id": name, "ds": time, "y": season + rng.normal(size=900), "promo": hours % 2})[
+            start:
+        ]
+        for name, start in (("a", 0), ("b", 0), ("late", 800))
+    ).with_columns(y=pl.when(pl.int_range(pl.len()) % 50 > 0).then("y"))
+    with pytest.warns(TickcastWarning, match="Left out .*: late"):
+        found = tc.backtest(panel, folds=1, known=["promo"], **TINY)
+    assert found.series == ["a", "b"]
+    assert found.scores["seasonal_naive"].pinball < 0.3 * found.scores["naive"].pinball
+
+
+def test_without_lightgbm_the_other_baselines_remain(few, monkeypatch):
+    monkeypatch.setattr(boosting, "find_spec", lambda name: None)
+    with pytest.warns(TickcastWarning, match=r"tickcast\[lightgbm\]"):
+        assert "lightgbm" not in tc.backtest(few, folds=1, **TINY).skill
+
+
+def test_a_span_too_short_for_an_interval_claims_nothing(few, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        found = tc.backtest(few, since=few["time"][-3], folds=1, levels=[0.5], **TINY)
+        found.save_html(tmp_path / "short.html")
+    assert found.findings.standing == "unknown"
+    assert found.to_dict()["skill"]["fhs"]["low"] is None
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"folds": 0}, tc.ConfigError, "folds"),
+        ({"until": "2025-01-23"}, tc.ConfigError, "give since"),
+        ({"hiden": 3}, tc.ConfigError, "hiden"),
+        ({"since": "2030-01-01"}, tc.DataError, "stamps are in the test"),
+        ({"since": "2020-01-01"}, tc.DataError, "some to fit on"),
+        ({"model": "any.safetensors", "folds": 3}, tc.ConfigError, "folds cannot be used"),
+        ({"model": "any.safetensors", "hidden": 3}, tc.ConfigError, "hidden cannot be used"),
+    ],
+)
+def test_mistakes_are_named(few, options, error, cause):
+    with pytest.raises(error, match=cause):
+        tc.backtest(few, **options)
+
+
+def test_a_starting_model_that_has_seen_the_test_is_refused(bars, model, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    with pytest.raises(tc.ConfigError, match="inside the test"):
+        tc.backtest(bars, since="2025-01-15", init=str(tmp_path / "model.safetensors"))
