@@ -9,6 +9,8 @@ from tickcast.config import TFTConfig, embedding_dim
 from tickcast.errors import InputError
 from tickcast.model.checks import Array, as_input
 
+HIDDEN = 1e9  # taken off an attention score, it leaves a weight of exactly 0
+
 
 class Inputs(nn.Module):
     """Standardizes the real columns and appends an embedding of each categorical one.
@@ -56,17 +58,28 @@ class Inputs(nn.Module):
         return np.bincount(variable, weights.numpy()[: len(variable)])
 
 
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """`functional.dropout`, but four choices to a random number: on a CPU, drawing them is most of the cost."""
+    if x.device.type != "cpu":
+        return functional.dropout(x, rate)
+    words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
+    uniform = words.view(torch.int16)[: x.numel()].view(x.shape).float()
+    return x * uniform.ge_((rate - 0.5) * (1 << 16)).mul_(1 / (1 - rate)).to(x.dtype)
+
+
 class Gate(nn.Module):
     """Gate, add and normalize: LayerNorm(residual + a * sigmoid(b)), where [a, b] = Linear(x)."""
 
-    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+    def __init__(self, inputs: int, outputs: int, dropout_rate: float) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout_rate = dropout_rate
         self.linear = nn.Linear(inputs, 2 * outputs)
         self.norm = nn.LayerNorm(outputs)
 
     def forward(self, x: Tensor, residual: Tensor) -> Tensor:
-        return self.norm(residual + functional.glu(self.linear(self.dropout(x))))
+        if self.training and self.dropout_rate:
+            x = dropout(x, self.dropout_rate)
+        return self.norm(residual + functional.glu(self.linear(x)))
 
 
 class GatedResidual(nn.Module):
@@ -84,7 +97,7 @@ class GatedResidual(nn.Module):
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         hidden = self.linear(x)
         if self.context is not None:
-            hidden = hidden + self.context(context)
+            hidden += self.context(context)
         return self.gate(functional.elu(hidden), x)
 
 
@@ -102,7 +115,7 @@ class Selection(nn.Module):
         """The selected columns and their weights."""
         x = self.inputs(x)
         weights = self.scores(x, context).softmax(-1)
-        return x * weights * self.width, weights
+        return (x * weights).mul_(self.width), weights
 
 
 class Attention(nn.Module):
@@ -118,21 +131,27 @@ class Attention(nn.Module):
         self.key_value = nn.Linear(config.hidden_dim, (self.heads + 1) * self.head_dim)
 
     def forward(self, x: Tensor, memory: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
-        """Attend from the decoder rows `x[N,H,D]` to `memory[N,M,:]` and to themselves, causally.
+        """Attend from the decoder rows `x[B,O,H,D]` to encoder rows and, causally, to their own origin's.
 
-        `memory` holds `key_value` of encoder rows, and `visible[N,M]` is 1 where one exists.
-        Returns the result [N,H,head_dim] and the weights [N,H,M+H].
+        `memory[B,R,:]` is `key_value` of the encoder rows, which all origins share, and `visible[B,O,R]` is
+        1 for those that an origin sees. Returns the result [B,O,H,head_dim] and the weights [B,O,H,R].
         """
-        steps, rows = x.shape[1], memory.shape[1]
+        (count, steps), rows = x.shape[1:3], memory.shape[1]
         split = [self.heads * self.head_dim, self.head_dim]
-        keys, values = torch.cat([memory, self.key_value(x)], 1).split(split, -1)
-        queries = self.query(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-        keys = keys.unflatten(-1, (self.heads, -1)).permute(0, 2, 3, 1)
-        later = x.new_ones(steps, rows + steps).triu(rows + 1)
-        absent = functional.pad(1 - visible, (0, steps))[:, None, None]
-        scores = (queries * self.head_dim**-0.5) @ keys - 1e9 * (later + absent)
-        weights = scores.softmax(-1).mean(1)
-        return weights @ values, weights
+        past_keys, past_values = memory.split(split, -1)
+        own_keys, own_values = self.key_value(x).split(split, -1)
+        queries = self._by_head(self.query(x)).contiguous() * self.head_dim**-0.5  # [B,heads,O,H,head_dim]
+
+        past = (queries.flatten(2, 3) @ self._by_head(past_keys).mT).unflatten(2, (count, steps))
+        own = queries @ self._by_head(own_keys).mT
+        scores = torch.cat([past, own], -1)
+        scores += functional.pad((visible - 1).to(scores) * HIDDEN, (0, steps))[:, None, :, None]
+        scores -= scores.new_full((steps, rows + steps), HIDDEN).triu(rows + 1)
+        past, own = scores.softmax(-1).mean(1).split([rows, steps], -1)
+        return (past.flatten(1, 2) @ past_values).unflatten(1, (count, steps)) + own @ own_values, past
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, self.head_dim)).movedim(-2, 1)
 
 
 class QuantileHead(nn.Module):

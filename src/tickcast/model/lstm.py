@@ -1,9 +1,10 @@
 """Stacked LSTMs that can also tell their state after every row, not only the last."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from tickcast.config import TFTConfig
@@ -38,19 +39,42 @@ class StackedLSTM(nn.Module):
         """As `forward`, with the states after every row.
 
         `nn.LSTM` returns only its last cell state. Given all its hidden states, the gates of all rows
-        are two matrix products, and the cell states follow from them.
+        are plain matrix products, and the cell states follow from them.
         """
-        outputs, gates = [], []
+        outputs, forgets, writes = [], [], []
         for i, layer in enumerate(self.layers):
-            w_ih, w_hh, b_ih, b_hh = layer.parameters()
             y, _ = layer(x, (hidden[i : i + 1], cell[i : i + 1]))
-            before = torch.cat([hidden[i, :, None], y[:, :-1]], 1)
-            gates.append(functional.linear(x, w_ih, b_ih) + functional.linear(before, w_hh, b_hh))
+            seen = torch.cat([x.to(y.dtype), torch.cat([hidden[i, :, None].to(y.dtype), y[:, :-1]], 1)], -1)
+            w_ih, w_hh, b_ih, b_hh = layer.parameters()
+            # One product per gate keeps each result contiguous, and the output gate is not needed.
+            gates = zip(torch.cat([w_ih, w_hh], 1).chunk(4)[:3], (b_ih + b_hh).chunk(4)[:3], strict=True)
+            write, forget, candidate = (functional.linear(seen, w, b).to(cell.dtype) for w, b in gates)
+            forgets.append(forget)
+            writes.append(write.sigmoid() * candidate.tanh())
             outputs.append(x := y)
-        write, forget, candidate, _ = torch.stack(gates).float().chunk(4, -1)
-        cells = []
-        for keep, new in zip(
-            forget.sigmoid().unbind(2), (write.sigmoid() * candidate.tanh()).unbind(2), strict=True
-        ):
-            cells.append(cell := torch.addcmul(new, keep, cell))
-        return Recurrence(x, torch.stack(outputs), torch.stack(cells, 2), forget)
+        forget = torch.stack(forgets)
+        cells = _Scan.apply(forget.sigmoid(), torch.stack(writes), cell)
+        return Recurrence(x, torch.stack(outputs), cells, forget)
+
+
+class _Scan(torch.autograd.Function):
+    """c[t] = keep[t] * c[t-1] + write[t] along axis 2, as one node of the graph in place of one per row."""
+
+    @staticmethod
+    def forward(ctx: Any, keep: Tensor, write: Tensor, first: Tensor) -> Tensor:
+        cells, cell = write.clone(), first
+        for row, kept in zip(cells.unbind(2), keep.unbind(2), strict=True):
+            cell = row.addcmul_(kept, cell)
+        ctx.save_for_backward(keep, cells, first)
+        return cells
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        keep, cells, first = ctx.saved_tensors
+        total = gradient.clone()
+        rows, keeps = total.unbind(2), keep.unbind(2)
+        for t in range(len(rows) - 1, 0, -1):
+            rows[t - 1].addcmul_(keeps[t], rows[t])
+        before = torch.cat([first[:, :, None], cells[:, :, :-1]], 2)
+        return total * before, total, rows[0] * keeps[0]

@@ -1,6 +1,6 @@
 """The Temporal Fusion Transformer in FP32.
 
-Shapes: B series, T rows, O origins, H steps, Q levels, L layers, D hidden, M lookback.
+Shapes: B series, T rows, O origins, H steps, Q levels, L layers, D hidden, M lookback, R rows attended to.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,9 @@ from tickcast.model.lstm import StackedLSTM
 if TYPE_CHECKING:
     from tickcast.engine.network import QuantizedTemporalFusionTransformer
 
-CHUNK = 1024  # rows of all series that a long sequence runs at a time, which bounds its memory
+# A long sequence runs in chunks, since attention scores every origin of a chunk against all its rows.
+CHUNK = 128  # rows of one series
+CHUNK_STEPS = 16_384  # decoder rows of all series
 
 
 class Context(NamedTuple):
@@ -42,11 +44,20 @@ class State(NamedTuple):
     visible: Tensor  # [B,M] 1 where `memory` holds a row, 0 before the series began
 
 
+class Origins(NamedTuple):
+    """What the decoder starts from at each origin."""
+
+    hidden: Tensor  # [L,B*O,D]
+    cell: Tensor  # [L,B*O,D]
+    memory: Tensor  # [B,R,:] keys and values, from the first origin's oldest row to the last origin's own
+    visible: Tensor  # [B,O,R] 1 where the origin attends to that row
+
+
 class Encoded(NamedTuple):
     """What `encode` returns."""
 
     state: State  # after the last row
-    origins: State  # after each origin's row, with B*O in place of B
+    origins: Origins
     weights: Tensor  # [B,T,width] selection weights
     forget: Tensor | None  # [L,B,T,D] forget gates before their sigmoid, if origins were given
 
@@ -56,7 +67,7 @@ class Decoded(NamedTuple):
 
     quantiles: Tensor  # [B,O,H,Q]
     weights: Tensor  # [B,O*H,width] selection weights
-    attention: Tensor  # [B*O,H,M+H]
+    attention: Tensor  # [B,O,H,R] weights of the encoder rows
 
 
 class Weights(NamedTuple):
@@ -129,35 +140,29 @@ class TemporalFusionTransformer(nn.Module):
         visible = torch.cat([state.visible, torch.ones_like(historical[..., 0])], 1)
         recent = memory[:, -lookback:], visible[:, -lookback:]
         if origins is None:
-            state = State(hidden, cell, *recent)
-            return Encoded(state, state, weights, forget)
-        windows = origins[:, None] + torch.arange(1, lookback + 1, device=origins.device)
-        at_origins = State(
-            hidden[:, :, origins].flatten(1, 2),
-            cell[:, :, origins].flatten(1, 2),
-            memory[:, windows].flatten(0, 1),
-            visible[:, windows].flatten(0, 1),
+            last = Origins(hidden, cell, recent[0], recent[1][:, None])
+            return Encoded(State(hidden, cell, *recent), last, weights, forget)
+        rows = torch.arange(int(origins[0]) - lookback + 1, int(origins[-1]) + 1, device=origins.device)
+        lag = origins[:, None] - rows
+        at_origins = Origins(
+            hidden.index_select(2, origins).flatten(1, 2).to(cell.dtype),
+            cell.index_select(2, origins).flatten(1, 2),
+            memory.index_select(1, rows + lookback),
+            visible[:, None, rows + lookback] * ((lag >= 0) & (lag < lookback)),
         )
         return Encoded(State(hidden[:, :, -1], cell[:, :, -1], *recent), at_origins, weights, forget)
 
-    def decode(self, context: Context, future: Tensor, origins: State) -> Decoded:
-        """Forecast from each of the states `origins`, given its known inputs `future[B,O,H,:]`."""
-        batch, count, steps = future.shape[:3]
-
-        def by_origin(x: Tensor) -> Tensor:
-            return x.reshape(batch * count, steps, x.shape[-1])
-
-        def by_series(x: Tensor) -> Tensor:
-            return x.reshape(batch, count * steps, x.shape[-1])
-
-        selected, weights = self.known(by_series(future), context.selection)
-        output = self.decoder(by_origin(selected), origins.hidden, origins.cell).output
-        skip = self.lstm_gate(by_series(output), self.decoder_residual(selected))
-        x = self.enrichment(skip, context.enrichment)
-        attended, attention = self.attention(by_origin(x), origins.memory, origins.visible)
-        x = self.attention_gate(by_series(attended), x)
-        x = self.output_gate(self.feed_forward(x), skip)
-        return Decoded(self.head(x.unflatten(1, (count, steps))), weights, attention)
+    def decode(self, context: Context, future: Tensor, origins: Origins) -> Decoded:
+        """Forecast from each of `origins`, given its known inputs `future[B,O,H,:]`."""
+        selected, weights = self.known(future.flatten(1, 2), context.selection)  # [B,O*H,width]
+        by_origin = selected.reshape(-1, future.shape[2], self.known.width)
+        output = self.decoder(by_origin, origins.hidden, origins.cell).output
+        residual = self.decoder_residual(selected)
+        skip = self.lstm_gate(output.reshape(residual.shape), residual)
+        x = self.enrichment(skip, context.enrichment).unflatten(1, future.shape[1:3])  # [B,O,H,D]
+        attended, attention = self.attention(x, origins.memory, origins.visible)
+        x = self.feed_forward(self.attention_gate(attended, x))
+        return Decoded(self.head(self.output_gate(x, skip.reshape(x.shape))), weights, attention)
 
     def forward(self, static: Array, historical: Array, future: Array) -> Tensor:
         """Quantiles [B,H,Q] after the last row of `historical[B,T,:]`, given `future[B,H,:]`."""
@@ -171,7 +176,7 @@ class TemporalFusionTransformer(nn.Module):
     ) -> Tensor:
         """Quantiles [B,O,H,Q] given `future[B,O,H,:]`. `origins` are rising row indexes, all by default."""
         stages = self._chunks(static, historical, future, origins)
-        return torch.cat([decoded.quantiles for _, _, decoded in stages], 1)
+        return torch.cat([decoded.quantiles for *_, decoded in stages], 1)
 
     def predict_horizons(self, static: Array, historical: Array, future: Array) -> Horizons:
         """`forward` without dropout or gradients, and its median, 90% band and interquartile range."""
@@ -184,9 +189,10 @@ class TemporalFusionTransformer(nn.Module):
         """Selection and attention weights, averaged over the forecasts of `forward_sequence`."""
         totals = []
         with evaluating(self):
-            for context, observed, decoded in self._chunks(static, historical, future, origins):
-                by_lag = decoded.attention[..., : self.config.lookback].flip(-1)
-                parts = context.weights, observed, decoded.weights, by_lag
+            for context, at, encoded, decoded in self._chunks(static, historical, future, origins):
+                rows = (at - at[0])[:, None] + torch.arange(self.config.lookback, device=at.device).flip(0)
+                by_lag = decoded.attention.mean((0, 2)).gather(1, rows)
+                parts = context.weights, encoded.weights[:, at], decoded.weights, by_lag
                 totals.append([x.flatten(0, -2).double().sum(0) for x in parts])
         *columns, by_lag = (x.cpu() / x.sum() for x in map(sum, zip(*totals, strict=True)))
         selections = self.static, self.historical, self.known
@@ -239,24 +245,20 @@ class TemporalFusionTransformer(nn.Module):
 
     def _chunks(
         self, static: Array, historical: Array, future: Array, origins: Array | None
-    ) -> Iterator[tuple[Context, Tensor, Decoded]]:
-        """The context, and the origins' selection weights and forecasts, a stretch of rows at a time."""
+    ) -> Iterator[tuple[Context, Tensor, Encoded, Decoded]]:
+        """For each chunk of rows that has origins: their indexes in it, and what each stage returns."""
         static, historical, future = self._checked(static, historical, future, origins=None)
         batch, rows = historical.shape[:2]
         at = as_origins(origins, rows, future.shape[1]).to(historical.device)
         context, state = self.contextualize(static), self.initial_state(batch)
-        length = max(1, CHUNK // batch)
+        length = max(1, min(CHUNK, CHUNK_STEPS // (batch * future.shape[2])))
         done = 0
         for start in range(0, int(at[-1]) + 1, length):
             end = int(torch.searchsorted(at, start + length))
             local = at[done:end] - start if end > done else None
             encoded = self.encode(context, historical[:, start : start + length], state, local)
             if local is not None:
-                yield (
-                    context,
-                    encoded.weights[:, local],
-                    self.decode(context, future[:, done:end], encoded.origins),
-                )
+                yield context, local, encoded, self.decode(context, future[:, done:end], encoded.origins)
             state, done = encoded.state, end
 
     def _checked(
