@@ -59,6 +59,11 @@ class _Impl(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _Impl
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first imports all of its typing rules, for most of a second. Loading needs none.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk only costs the next process a compile
             super().save_overload(signature, result)

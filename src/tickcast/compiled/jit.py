@@ -7,26 +7,29 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, cast, get_type_hints
 
-from numba import njit
-from numba.core import event
+from numba import njit, types
+from numba.core import cgutils, event
+from numba.extending import intrinsic
 
 from tickcast.compiled.cache import disk_cache
+from tickcast.compiled.deferred import Deferred
 from tickcast.compiled.struct import numba_type
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER = {"nopython": True, "no_cpython_wrapper": True, **_OPTIONS}
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that only other compiled code calls."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return cast(_Function, Deferred(function, **_INNER))
 
 
 def inline(function: _Function) -> _Function:
     """Like `kernel`, and always inlined."""
-    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return cast(_Function, Deferred(function, forceinline=True, **_INNER))
 
 
 class _Announcer(event.Listener):
@@ -50,20 +53,54 @@ _compiling = threading.Lock()
 class entry:
     """A function that Python calls: compiled on first use, cached on disk, run without the GIL.
 
-    Its one signature comes from its annotations. Pass a struct as its `.address`; nothing checks it.
+    Its one signature comes from its annotations. Pass a struct as its `.address`, and a contiguous
+    array, or None, for an array alias. Nothing checks either.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
     @functools.cached_property
+    def signature(self) -> Any:
+        """Numba's types of the arguments and the result."""
+        *arguments, result = map(numba_type, get_type_hints(self.function).values())
+        return result(*arguments)
+
+    @functools.cached_property
     def native(self) -> Callable[..., Any]:
         """The compiled function itself, past Numba's dispatch: hot paths keep hold of this."""
-        *arguments, result = map(numba_type, get_type_hints(self.function).values())
         self.dispatcher = njit(nogil=True, **_OPTIONS)(self.function)
         with _compiling, event.install_listener("numba:compile", _announcer):
             self.dispatcher._cache = disk_cache(self.function)
-            return self.dispatcher.compile(result(*arguments))
+            return self.dispatcher.compile(self.signature)
+
+    @functools.cached_property
+    def address(self) -> int:
+        """Where the machine code starts, for `call_at`."""
+        self.native  # noqa: B018
+        (result,) = self.dispatcher.overloads.values()
+        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.native(*arguments)
+
+
+def call_at(callee: entry) -> Any:
+    """`call(address, arguments)`: from compiled code, run `callee` without compiling it into the caller."""
+
+    @intrinsic
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        result, kinds = callee.signature.return_type, callee.signature.args
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            convention = context.call_conv
+            function = builder.inttoptr(values[0], convention.get_function_type(result, kinds).as_pointer())
+            given = cgutils.unpack_tuple(builder, values[1])
+            status, value = convention.call_function(builder, function, result, kinds, given)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return value
+
+        return result(types.intp, types.Tuple(kinds)), emit
+
+    return call

@@ -15,14 +15,17 @@ both. Declare fields as annotations, build one in Python, and hand `.address` to
     add(Totals(count=0, values=np.zeros(8)).address, 1.5)
 
 In compiled code an array field is a bare pointer: it has no length and no bounds check, and is indexed
-flat. In Python it is the array itself, which the struct keeps alive.
+flat. In Python it is the array itself, which the struct keeps alive. A field `list[SomeStruct]` is
+indexed in the same way.
 """
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
+from numba.core import cgutils
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
@@ -48,12 +51,19 @@ class StructType(types.Type):
 
 
 def numba_type(annotation: Any) -> Any:
-    """Numba's type for `int`, `float`, `bool`, `None`, an array alias or a struct class."""
+    """Numba's type for `int`, `float`, `bool`, `None`, an array alias, a struct class or a list of one."""
     if annotation in _SCALARS:
         return _SCALARS[annotation]
     if get_origin(annotation) is np.ndarray:
         return types.CPointer(from_dtype(_dtype(annotation)))
+    if get_origin(annotation) is list:
+        return types.CPointer(numba_type(get_args(annotation)[0]))
     return annotation.numba_type
+
+
+def addresses(structs: Iterable["Struct"]) -> I64:
+    """What to pass to an `entry` for a list of structs. The caller keeps them alive."""
+    return np.array([struct.address for struct in structs], np.int64)
 
 
 def _dtype(annotation: Any) -> np.dtype[Any]:
@@ -61,10 +71,10 @@ def _dtype(annotation: Any) -> np.dtype[Any]:
 
 
 class Struct:
-    """Base of all structs. Fields are `int`, `float`, an array alias such as `F32`, or a struct."""
+    """Base of all structs. Fields are `int`, `float`, an array alias such as `F32`, a struct or a list."""
 
     numba_type: ClassVar[StructType]
-    _fields: ClassVar[dict[str, tuple[int, Any]]]  # slot, and int, float, a dtype or a struct class
+    _fields: ClassVar[dict[str, tuple[int, Any]]]  # slot, and int, float, list, a dtype or a struct class
     _slots: I64
     address: int
 
@@ -72,7 +82,7 @@ class Struct:
         own = get_type_hints(Struct)
         hints = {name: hint for name, hint in get_type_hints(cls).items() if name not in own}
         cls._fields = {
-            name: (slot, _dtype(hint) if get_origin(hint) else hint)
+            name: (slot, _dtype(hint) if get_origin(hint) is np.ndarray else get_origin(hint) or hint)
             for slot, (name, hint) in enumerate(hints.items())
         }
         fields = {name: numba_type(hint) for name, hint in hints.items()}
@@ -94,6 +104,9 @@ class Struct:
             self._slots[slot], vars(self)[name] = value.ctypes.data, value
         elif kind in (int, float):
             self._slots.view(np.int64 if kind is int else np.float64)[slot] = value
+        elif kind is list:
+            table = vars(self)[f"_{name}_addresses"] = addresses(value)
+            self._slots[slot], vars(self)[name] = table.ctypes.data, tuple(value)
         elif isinstance(value, kind):
             self._slots[slot], vars(self)[name] = value.address, value
         else:
@@ -145,6 +158,23 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
 def _from_address(kind: Any, address: Any, c: Any) -> Any:
     pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), c.context.get_value_type(kind))
     return NativeValue(pointer, is_error=c.pyapi.c_api_error())
+
+
+@unbox(types.CPointer)
+def _from_array(kind: Any, array: Any, c: Any) -> Any:
+    builder, pointer = c.builder, c.context.get_value_type(kind)
+    result = cgutils.alloca_once_value(builder, pointer(None))
+    with builder.if_then(builder.icmp_unsigned("!=", array, c.pyapi.borrow_none())):
+        # What NumPy's PyArray_DATA reads: the first field after the object's header.
+        field = builder.gep(builder.bitcast(array, cgutils.voidptr_t), [cgutils.intp_t(object.__basicsize__)])
+        builder.store(builder.load(builder.bitcast(field, pointer.as_pointer())), result)
+    return NativeValue(builder.load(result))
+
+
+@intrinsic
+def given(_: Any, pointer: Any) -> Any:
+    """In compiled code, whether an entry got an array for this argument, rather than None."""
+    return types.boolean(pointer), lambda context, builder, _, args: cgutils.is_not_null(builder, args[0])
 
 
 @intrinsic

@@ -1,0 +1,32 @@
+"""Which instructions the engine is compiled for: this CPU's, or those of `NUMBA_CPU_FEATURES`."""
+
+import platform
+
+from numba.core import codegen, config
+
+_NEEDS = {  # best first
+    "avx512-vnni": {"avx512f", "avx512vnni"},
+    "avx-vnni": {"avx2", "avxvnni"},
+    "avx2": {"avx2"},
+    "arm-dotprod": {"dotprod"},
+    "portable": set(),
+}
+
+
+def _features() -> set[str]:
+    flags = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    features = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+    if platform.machine() in ("arm64", "aarch64"):
+        features.add("fma")
+        if platform.system() == "Darwin" and config.CPU_FEATURES is None:
+            features.add("dotprod")  # every Apple CPU has it, and LLVM may list no features there
+    return features
+
+
+FEATURES = _features()
+PATH = next(path for path, needs in _NEEDS.items() if needs <= FEATURES)
+
+
+def cpu_path() -> str:
+    """The integer dot product in use: avx512-vnni, avx-vnni, avx2, arm-dotprod or portable."""
+    return PATH

@@ -1,0 +1,206 @@
+"""From a model file's INT8 tensors, which are untrusted, to the layout that this CPU's kernels read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tickcast.config import TFTConfig, embedding_dim
+from tickcast.engine.attention import Attention
+from tickcast.engine.dot import QUAD, ZERO_POINT
+from tickcast.engine.layers import Gate, GatedResidual, Inputs, QuantileHead, Selection
+from tickcast.engine.memory import Arena
+from tickcast.engine.products import MAX_CODE, Linear, quantized_width
+from tickcast.engine.recurrence import GATES, LSTMLayer
+from tickcast.engine.rows import Buffer
+from tickcast.engine.tft import Network
+from tickcast.engine.vector import LANES, padded
+from tickcast.errors import ModelError
+from tickcast.files import checked
+
+Array = NDArray[Any]
+
+
+def _pad_parts(x: Array, parts: Sequence[int]) -> Array:
+    """`x` with each part of its first axis padded to whole groups of lanes."""
+    out = np.zeros((sum(map(padded, parts)), *x.shape[1:]), x.dtype)
+    source = target = 0
+    for size in parts:
+        out[target : target + size] = x[source : source + size]
+        source, target = source + size, target + padded(size)
+    return out
+
+
+class Packer:
+    """Builds layers from named tensors, and checks each one's name, type, shape and values."""
+
+    def __init__(self, tensors: Mapping[str, Array]) -> None:
+        self._tensors = tensors
+        self._unread = set(tensors)
+        self.arena = Arena(sum(np.asarray(x).nbytes for x in tensors.values()))
+
+    def floats(self, name: str, *shape: int) -> Array:
+        """A float32 tensor."""
+        self._unread.discard(name)
+        return checked(self._tensors, name, np.float32, shape)
+
+    def codes(self, name: str, channels: int, inputs: int) -> tuple[Array, Array]:
+        """An INT8 matrix and its scales."""
+        self._unread.discard(name)
+        codes = checked(self._tensors, name, np.int8, (channels, inputs))
+        scales = self.floats(f"{name}.scales", channels)
+        if codes.min() < -MAX_CODE or scales.min() < 0:
+            raise ModelError(f"the tensor {name} has a code below -{MAX_CODE} or a negative scale")
+        return codes, scales
+
+    def matrix(
+        self, weight: str, bias: str | None, inputs: int, parts: Sequence[int], gain: float = 1.0
+    ) -> Linear:
+        """A product whose outputs are `parts`, each padded, and multiplied by `gain`."""
+        codes, scales = (_pad_parts(x, parts) for x in self.codes(weight, sum(parts), inputs))
+        outputs, quads = len(codes), padded(inputs, QUAD) // QUAD
+        wide = np.zeros((outputs, quads * QUAD), np.int8)
+        wide[:, :inputs] = codes
+        added = _pad_parts(self.floats(bias, sum(parts)), parts) if bias else np.zeros(0)
+        return Linear(
+            inputs=padded(inputs),
+            outputs=outputs,
+            quads=quads,
+            weights=self.arena.keep(
+                wide.view(np.int32).reshape(-1, LANES, quads).swapaxes(1, 2), np.int32
+            ).view(np.int8),
+            offsets=self.arena.keep(-ZERO_POINT * codes.sum(1, np.int32), np.int32),
+            scales=self.arena.keep(scales * (gain / MAX_CODE)),
+            bias=self.arena.keep(added * gain),
+        )
+
+    def linear(self, name: str, inputs: int, *parts: int, gain: float = 1.0) -> Linear:
+        """An `nn.Linear`."""
+        return self.matrix(f"{name}.weight", f"{name}.bias", inputs, parts, gain)
+
+    def lstm(self, pattern: str, inputs: int, hidden: int) -> LSTMLayer:
+        """An LSTM layer, whose tensors are `pattern` filled with weight_ih, weight_hh and bias."""
+        gates = [hidden] * GATES
+        return LSTMLayer(
+            width=padded(hidden),
+            cell=quantized_width(hidden),
+            input=self.matrix(pattern.format("weight_ih"), pattern.format("bias"), inputs, gates),
+            recurrent=self.matrix(pattern.format("weight_hh"), None, hidden, gates),
+        )
+
+    def gate(self, name: str, inputs: int, width: int) -> Gate:
+        """A `Gate`."""
+        return Gate(
+            width=width,
+            padded=padded(width),
+            linear=self.linear(f"{name}.linear", inputs, width, width),
+            weight=self.arena.keep_padded(self.floats(f"{name}.norm.weight", width)),
+            bias=self.arena.keep_padded(self.floats(f"{name}.norm.bias", width)),
+        )
+
+    def gated_residual(self, name: str, width: int, hidden: int) -> GatedResidual:
+        """A `GatedResidual`, but for its context's projection."""
+        first = self.linear(f"{name}.linear", width, hidden)
+        return GatedResidual(linear=first, gate=self.gate(f"{name}.gate", hidden, width))
+
+    def selection(self, name: str, columns: int, categories: Sequence[int], hidden: int) -> Selection:
+        """A `Selection`."""
+        reals, widths = columns - len(categories), [embedding_dim(size) for size in categories]
+        width = max(1, reals + sum(widths))
+        mean, scale = (self.floats(f"{name}.inputs.{part}", reals) for part in ("mean", "scale"))
+        if (scale < np.finfo(np.float32).tiny).any():
+            raise ModelError(f"the tensor {name}.inputs.scale must be positive")
+        tables = [np.zeros(0, np.float32)]
+        for i, shape in enumerate(zip(widths, categories, strict=True)):
+            codes, scales = self.codes(f"{name}.inputs.embeddings.{i}.weight", *shape)
+            with np.errstate(over="ignore"):  # a forecast that overflows is refused
+                tables.append((codes.T * scales).ravel())
+        inputs = Inputs(
+            columns=columns,
+            reals=reals,
+            padded=padded(width),
+            mean=self.arena.keep(np.pad(mean, (0, padded(width) - reals))),
+            gain=self.arena.keep(np.pad(1 / scale, (0, padded(width) - reals))),
+            codes=np.array(categories, np.int64),
+            widths=np.array(widths, np.int64),
+            embeddings=np.concatenate(tables),
+        )
+        return Selection(inputs=inputs, scores=self.gated_residual(f"{name}.scores", width, hidden))
+
+    def buffer(self, values: Array, fill: float = 0.0) -> Buffer:
+        """A constant matrix."""
+        data = self.arena.keep_padded(values, fill)
+        return Buffer(data=data, stride=data.shape[1])
+
+    def attention(self, c: TFTConfig) -> Attention:
+        """The `Attention`."""
+        keys, steps = c.num_heads * c.head_dim, c.prediction_horizon
+        return Attention(
+            heads=c.num_heads,
+            head_dim=c.head_dim,
+            lookback=c.lookback,
+            horizon=steps,
+            slots=padded(c.lookback),
+            steps=padded(steps),
+            key_width=padded(keys),
+            value_width=padded(c.head_dim),
+            query=self.linear("attention.query", c.hidden_dim, keys, gain=c.head_dim**-0.5),
+            key_value=self.linear("attention.key_value", c.hidden_dim, keys, c.head_dim),
+            causal=self.buffer(np.triu(np.full((steps, steps), -np.inf), 1), -np.inf),
+        )
+
+    def head(self, c: TFTConfig) -> QuantileHead:
+        """The `QuantileHead`."""
+        term, level = np.indices((c.num_quantiles, c.num_quantiles))
+        above, under = (c.center < term) & (term <= level), (level <= term) & (term < c.center)
+        return QuantileHead(
+            levels=c.num_quantiles,
+            horizon=c.prediction_horizon,
+            linear=self.matrix("head.linear.weight", None, c.hidden_dim, [c.num_quantiles]),
+            bias=self.buffer(self.floats("head.bias", c.prediction_horizon, c.num_quantiles)),
+            central=self.arena.keep_padded(level[0] == c.center),
+            outward=self.arena.keep_padded(1.0 * (above | (term == c.center)) - under),
+        )
+
+    def network(self, c: TFTConfig) -> Network:
+        """The whole network. Every tensor must be part of it."""
+        hidden = c.hidden_dim
+        static = self.selection("static", c.num_static_features, c.static_categories, hidden)
+        historical = self.selection("historical", c.num_historical_features, c.historical_categories, hidden)
+        known = self.selection("known", c.num_known_features, c.known_categories, hidden)
+
+        def stack(name: str, selection: Selection) -> list[LSTMLayer]:
+            widths = [selection.scores.gate.width] + [hidden] * (c.num_layers - 1)
+            return [self.lstm(f"{name}.layers.{i}.{{}}_l0", width, hidden) for i, width in enumerate(widths)]
+
+        network = Network(
+            hidden=hidden,
+            width=padded(hidden),
+            layers=c.num_layers,
+            historical=historical,
+            encoder=stack("encoder", historical),
+            encoder_residual=self.linear("encoder_residual", historical.scores.gate.width, hidden),
+            known=known,
+            decoder=stack("decoder", known),
+            decoder_residual=self.linear("decoder_residual", known.scores.gate.width, hidden),
+            lstm_gate=self.gate("lstm_gate", hidden, hidden),
+            enrichment=self.gated_residual("enrichment", hidden, hidden),
+            attention=self.attention(c),
+            attention_gate=self.gate("attention_gate", c.head_dim, hidden),
+            feed_forward=self.gated_residual("feed_forward", hidden, hidden),
+            output_gate=self.gate("output_gate", hidden, hidden),
+            head=self.head(c),
+            # A step does not read the rest, so it goes last, out of the others' way in the cache.
+            static=static,
+            static_projection=self.linear("static_projection", static.scores.gate.width, hidden),
+            selection_context=self.gated_residual("selection_context", hidden, hidden),
+            enrichment_context=self.gated_residual("enrichment_context", hidden, hidden),
+            contexts=[
+                self.matrix(f"{name}.context.weight", f"{name}.linear.bias", hidden, [hidden])
+                for name in ("historical.scores", "known.scores", "enrichment")
+            ],
+        )
+        if self._unread:
+            raise ModelError(f"the tensor {min(self._unread)} is not part of the network")
+        return network
