@@ -64,7 +64,7 @@ def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Load
     sources = [open_source(item, [name for name in wanted if name], report) for item in others]
     columns = _target_columns(sources, targets)
     if columns is None:
-        check_names(options, (*market.BAR_COLUMNS, *market.FLOW_COLUMNS))
+        check_names(options, market.BAR_COLUMNS)
         frame, builder = _bars(dbn, sources, options, report)
     else:
         check_names(options, panel.PANEL_COLUMNS)
@@ -87,8 +87,7 @@ def load_future(source: Any, options: ReadOptions) -> pl.DataFrame:
     sources = [open_source(item, options.known, report) for item in expand(source, report)]
     by_series = False
     for one in sources:
-        own = {role: names for role in ("time", "series") if _has(one, names := getattr(options, role))}
-        for rows in keyed(one.tables(), replace(options, **{"time": None, "series": None} | own), report):
+        for rows in keyed(one.tables(), _where_present(one, options), report):
             by_series |= rows.has_series
             keys = rows.keys if rows.has_series else rows.keys.with_columns(series=pl.lit(""))
             frames.append(keys.select("series", "time", *options.known, PLACE, ROW))
@@ -113,6 +112,12 @@ def summary(frame: pl.DataFrame) -> Iterator[str]:
 
 def _has(source: Source, names: str | None) -> bool:
     return bool(names) and all(lookup(source.columns, name) for name in str(names).split(","))
+
+
+def _where_present(source: Source, options: ReadOptions) -> ReadOptions:
+    """`options`, with the time and the series found by name if `source` lacks the columns they name."""
+    time, series = (names if _has(source, names) else None for names in (options.time, options.series))
+    return replace(options, time=time, series=series)
 
 
 def _is_loaded(source: Source, columns: Sequence[str]) -> bool:
@@ -146,8 +151,7 @@ def _rows(
 ) -> Iterator[Rows]:
     if _is_loaded(source, panel.PANEL_COLUMNS if targets else market.BAR_COLUMNS):
         # Options that named the columns of the original do not apply to what was made of it.
-        time, series = (names if _has(source, names) else None for names in (options.time, options.series))
-        options = replace(options, time=time, series=series if not targets else None)
+        options = _where_present(source, replace(options, series=None) if targets else options)
     for rows in keyed(source.tables(), options, report, targets):
         if not rows.has_series and not targets:
             report.unnamed.add(source.name)
@@ -185,7 +189,8 @@ def _bars(dbn: Sequence[Path], sources: Sequence[Source], options: ReadOptions, 
     if exports:
         from tickcast.data.databento.table import read_tables
 
-        parts.append(read_tables([(s.path, s.frames) for s in exports], interval, report, options.keep))
+        files = [(source.path, market.databento_records(source, options, report)) for source in exports]
+        parts.append(read_tables(files, interval, report, options.keep))
     parts += _general([source for source in sources if source not in exports], options, report)
     if not parts:
         raise _no_rows(sources, report)
@@ -228,7 +233,7 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
 def _with_flow(frames: Sequence[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
     """The frames as one, with the book's columns ahead of the user's and NaN where a frame lacks them."""
     frame = stack(frames)
-    flow = [name for name in market.FLOW_COLUMNS if name in frame.columns]
+    flow = [name for name in market.FLOW_COLUMNS if name in frame.columns and name not in options.columns]
     order = [*market.BAR_COLUMNS, *flow, *options.columns]
     return frame.select(*order, pl.exclude(order)).with_columns(pl.col(flow).fill_null(float("nan")))
 

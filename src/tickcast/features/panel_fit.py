@@ -108,11 +108,9 @@ class _Sampler:
             settle(pending.address, rows.address, count, outcomes.address)
             kept = np.flatnonzero(chosen[start : start + count])
             sample[:, place[start + kept], :-1] = self.terms[kept].swapaxes(0, 1).clip(-1e9, 1e9)
-            origin, step, outcome = (
-                a[: outcomes.count] for a in (outcomes.origin, outcomes.step, outcomes.standardized)
-            )
-            wanted = chosen[origin]
-            sample[step[wanted], place[origin[wanted]], -1] = outcome[wanted].clip(-1e9, 1e9)
+            decided = np.flatnonzero(chosen[outcomes.origin[: outcomes.count]])
+            outcome = outcomes.standardized[decided].clip(-1e9, 1e9)
+            sample[outcomes.step[decided], place[outcomes.origin[decided]], -1] = outcome
             if count < given:  # the fit names that row when it builds the examples
                 break
         return sample

@@ -9,7 +9,7 @@ from tickcast.data.tables.table import Table
 from tickcast.data.write import unescaped
 from tickcast.errors import DataError
 
-_MISSING = r"(?i)^(|[-–—.?]+|n/?a|n\.a\.|nan|null|none|<na>|#[\w/]+[!?]?)$"
+_MISSING = r"(?i)^(|[\p{Pd}.?]+|n/?a|n\.a\.|nan|null|none|<na>|#[\w/]+[!?]?)$"
 _EXPONENTS = {"[kK]": "e3", "M": "e6", "B": "e9"}
 _OTHER = {".": ",", ",": "."}
 
@@ -76,11 +76,11 @@ def _bare(cells: pl.Series) -> pl.Series:
     text = cells.str.normalize("NFKC").str.strip_chars()
     text = text.set(text.str.contains(_MISSING).fill_null(False), None)
     # An apostrophe groups thousands in Switzerland, but 112'275 is a Treasury price in 32nds.
-    swiss = text.str.contains(r"^-?\d{1,3}(['’]\d{3})+(\.\d+|['’]\d{3})$").fill_null(False)
-    text = text.str.replace_all("['’]", "").zip_with(swiss, text)
+    swiss = text.str.contains(r"^-?\d{1,3}(['\u2019]\d{3})+(\.\d+|['\u2019]\d{3})$").fill_null(False)
+    text = text.str.replace_all("['\u2019]", "").zip_with(swiss, text)
     text = text.str.replace_all(r"(\d) (\d{3})", "${1}${2}").str.replace_all(r"(\d) (\d{3})", "${1}${2}")
-    text = text.str.replace_all(r"\s*[\p{Sc}%]\s*", "").str.replace("−", "-")
-    return text.str.replace(r"^\((.+)\)$", "-${1}")
+    text = text.str.replace_all(r"\s*[\p{Sc}%]\s*", "").str.replace("\u2212", "-")
+    return text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", "-${1}${2}")  # as accountants write a loss
 
 
 def _grouped(mark: str) -> str:

@@ -82,4 +82,5 @@ def require_list(columns: Sequence[str], names: str, label: str) -> list[str]:
 
 def listing(columns: Sequence[str]) -> str:
     """The columns, for the end of a message."""
-    return f"its columns are {', '.join(repr(name[:40]) for name in columns[:20])}{', ...' * (len(columns) > 20)}"
+    shown = ", ".join(repr(name[:40]) for name in columns[:20])
+    return f"its columns are {shown}{', ...' * (len(columns) > 20)}"

@@ -1,20 +1,23 @@
 """Tables of bars, trades or quotes, under the standard column names."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import polars as pl
 
 from tickcast.data.options import MINUTE, ReadOptions
 from tickcast.data.report import Report
-from tickcast.data.tables import cells
+from tickcast.data.tables import cells, stamps
 from tickcast.data.tables.columns import PRICES, find, find_all, listing
 from tickcast.data.tables.rows import PLACE, Rows
+from tickcast.data.tables.sources import Source
 from tickcast.data.tables.table import ROW
 from tickcast.errors import DataError
 
 BAR_COLUMNS = ("series", "time", *PRICES, "volume", "contract")
 FLOW_COLUMNS = ("spread", "imbalance", "signed_volume")
-FILLER = " filler"
+_IDLE = " idle"
+_DATABENTO_FIGURES = r"open|high|low|close|volume|price|size|instrument_id|(bid|ask)_(px|sz)_00"
 
 
 def has_prices(columns: Sequence[str]) -> bool:
@@ -84,26 +87,30 @@ def bars(rows: Rows, options: ReadOptions, report: Report, has_header: bool) -> 
         report.note("there is no volume: it is 0")
         whole = whole.with_columns(volume=0.0)
     report.keep("bars with an empty volume, as 0", whole["volume"].null_count())
-    idle = (pl.col("volume") == 0).fill_null(False)
-    flat = pl.all_horizontal(pl.col(p) == pl.col("close") for p in PRICES)
+    # Only text is an export: a frame's rows are its maker's choice.
+    idle = (pl.col("volume") == 0).fill_null(False) & (table.separator is not None)
     return whole.with_columns(
         pl.col("volume").fill_null(0.0),
         pl.col(flow).fill_null(float("nan")),
-        (idle & flat & (table.separator is not None)).alias(FILLER),
-    ).select(*BAR_COLUMNS, *flow, *options.columns, FILLER, PLACE, ROW)
+        idle.alias(_IDLE),
+    ).select(*BAR_COLUMNS, *flow, *options.columns, _IDLE, PLACE, ROW)
 
 
 def without_filler(frame: pl.DataFrame, report: Report) -> pl.DataFrame:
-    """Sorted bars without those that an export invents for closed hours: no volume, and no move.
+    """Sorted bars without those that an export invents for closed hours.
 
-    A series that has shown no volume yet keeps them, since its feed may have none to show.
+    A filler has no volume, opens at the close before it, and either stays there or is a weekend's
+    daily bar. A series that has shown no volume yet has none, since its feed may have none to show.
     """
-    if frame[FILLER].any():
+    if frame[_IDLE].any():
         traded = (pl.col("volume") > 0).cum_max().over("series")
-        real = frame.filter(~(pl.col(FILLER) & traded & (pl.col("close") == pl.col("close").shift())))
-        report.drop("filler bars with no volume and no change in price", frame.height - real.height)
+        flat = pl.all_horizontal(pl.col(price) == pl.col("open") for price in PRICES)
+        weekend = (pl.col("time").dt.weekday() > 5) & (pl.col("time").diff().dt.total_days() == 1)
+        filler = pl.col(_IDLE) & traded & (pl.col("open") == pl.col("close").shift()) & (flat | weekend)
+        real = frame.filter(~filler)
+        report.drop("filler bars of a closed market, with no volume", frame.height - real.height)
         frame = real
-    return frame.drop(FILLER)
+    return frame.drop(_IDLE)
 
 
 def ticks(chunks: Iterable[Rows], options: ReadOptions, report: Report) -> Iterator[pl.DataFrame]:
@@ -124,6 +131,30 @@ def ticks(chunks: Iterable[Rows], options: ReadOptions, report: Report) -> Itera
             yield frame.sort("time", maintain_order=True)
     if backward:
         yield pl.concat(backward).reverse().sort("time", maintain_order=True)
+
+
+def databento_records(
+    source: Source, options: ReadOptions, report: Report
+) -> Callable[[], Iterator[pl.DataFrame]]:
+    """A function that gives a Databento table's chunks, rid of what a spreadsheet did to them."""
+    stamp = "ts_recv" if "ts_recv" in source.columns else "ts_event"
+    before = 0
+
+    def chunks() -> Iterator[pl.DataFrame]:
+        nonlocal before
+        for index, table in enumerate(source.tables()):
+            if table.separator:
+                # The first chunk is read twice, and must be reported once.
+                table = stamps.data_rows(table, [stamp], report if index >= before else Report())
+                before = max(before, index + 1)
+                frame = table.frame.with_columns(pl.col(pl.String).str.strip_chars())
+                figures = [name for name in table.columns if re.fullmatch(_DATABENTO_FIGURES, name)]
+                # Whole numbers stay as they are, since they may be fixed-point prices.
+                odd = [name for name in figures if frame[name].str.contains(r"[^-\d]").any()]
+                table = table.having(frame.with_columns(**cells.numbers(table, odd, options)))
+            yield table.frame.select(table.columns)
+
+    return chunks
 
 
 def _values(

@@ -29,7 +29,8 @@ _MONTH = (
 _YEAR = r"(?:19|20)\d\d"
 # What tells apart the files of one instrument: a period, a part's number, or a copy's.
 _PIECE = re.compile(
-    rf"(?i)[-_ .]+(?:{_YEAR}(?:[-_.]?\d\d){{0,6}}(?:[-_]?q[1-4])?|\d\d[-_.]\d\d[-_.]{_YEAR}|{_MONTH}(?:{_YEAR})?"
+    rf"(?i)[-_ .]+(?:{_YEAR}(?:[-_.]?\d\d){{0,6}}(?:[-_]?q[1-4])?|\d\d[-_.]\d\d[-_.]{_YEAR}"
+    rf"|{_MONTH}(?:{_YEAR})?"
     r"|q[1-4]|(?:part|chunk)[-_]?\d+|\(\d+\)|copy|train|test|valid|val)(?=[-_ .]|$)"
 )
 
@@ -44,11 +45,6 @@ class Source:
     tables: Callable[[], Iterator[Table]]
     path: Path | None = None
     has_header: bool = True
-
-    def frames(self) -> Iterator[pl.DataFrame]:
-        """The chunks as they were given, without blank lines."""
-        for table in self.tables():
-            yield table.frame.drop(ROW).filter(pl.any_horizontal(pl.all().is_not_null()))
 
 
 def expand(source: Any, report: Report) -> list[Any]:
@@ -87,7 +83,9 @@ def series_name(path: Path) -> str:
     if re.fullmatch(r"\d+\.[A-Z]+", stem):
         return stem
     for part in (stem, *reversed(path.resolve().parent.parts)):
-        name = _PIECE.sub("", "_" + part.removeprefix("symbol=")).strip("-_ .")
+        part = part.removeprefix("symbol=")
+        # A leading MAR is a ticker, and a leading mar a month.
+        name = _PIECE.sub("", part if re.match(r"[A-Z]{2}", part) else f"_{part}").strip("-_ .")
         if name and not re.fullmatch(r"\d\d?|\w+=[\d-]+", name):
             return name
     return DEFAULT_NAME
@@ -185,24 +183,21 @@ def _from_pandas(item: Any) -> tuple[pl.DataFrame, list[str], list[str]]:
 
     data = pd.DataFrame(item)
     levels = [[str(name) for name in data.columns.get_level_values(i)] for i in range(data.columns.nlevels)]
-    names, tickers = (levels + [[]])[:2] if find(levels[0], *PRICES) or len(levels) == 1 else levels[1::-1]
+    names, tickers = [*levels, []][:2] if find(levels[0], *PRICES) or len(levels) == 1 else levels[1::-1]
     columns = [data.iloc[:, i] for i in range(data.shape[1])]
     for i, name in enumerate(data.index.names):
         level = data.index.get_level_values(i)
         if name not in names and (name is not None or not pd.api.types.is_numeric_dtype(level)):
             columns, names = [pd.Series(level), *columns], [str(name or f"index{i}"), *names]
             tickers = ["", *tickers] if tickers else []
-    converted = []
+    converted = {}
     for name, column in zip(text.unique_names(names), columns, strict=True):
         if isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            converted.append(pl.from_pandas(column.astype("string")).cast(pl.Categorical).alias(name))
-        else:
-            # Object columns hold anything, and are read as their text would be.
-            converted.append(
-                pl.from_pandas(column.astype("string") if column.dtype == object else column).alias(name)
-            )
+        is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        # Object columns may hold anything, and are read as their text would be.
+        cells = pl.Series(column.astype("string") if is_category or column.dtype == object else column)
+        converted[name] = cells.cast(pl.Categorical) if is_category else cells
     return pl.DataFrame(converted), names, tickers
 
 
@@ -213,4 +208,5 @@ def _by_ticker(table: Table, names: Sequence[str], tickers: Sequence[str]) -> It
     for ticker in filter(None, dict.fromkeys(tickers)):
         own = zip(table.columns, names, tickers, strict=True)
         columns = {name: pl.col(column) for column, name, owner in own if owner in ("", ticker)}
-        yield replace(table, frame=table.frame.select(ROW, **columns), name=ticker, named=True)
+        if find(columns, *PRICES, "adjusted"):
+            yield replace(table, frame=table.frame.select(ROW, **columns), name=ticker, named=True)

@@ -18,7 +18,8 @@ _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
     r"(?<date>\d{8}|\d{4}-?q[1-4]|(?:\d{1,4}|[a-z]{3,9})[-/. ]+(?:\d{1,2}|[a-z]{3,9})[-/., ]+\d{1,4}"
     r"|(?:\d{4}|[a-z]{3,9})[-/ ]\d{2,4})"
-    r"(?:[t ,_:-]+(?<hour>\d{1,2})[:.]?(?<minute>\d\d)(?:[:.]?(?<second>\d\d)(?:[.,: ]?(?<fraction>\d{1,9}))?)?)?"
+    r"(?:[t ,_:-]+(?<hour>\d{1,2})[:.]?(?<minute>\d\d)"
+    r"(?:[:.]?(?<second>\d\d)(?:[.,: ]?(?<fraction>\d{1,9}))?)?)?"
     r" *(?<half>[ap]m)? *(?<zone>[a-z]+(?:/[a-z_]+)*)? *(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>\d\d)?)?$"
 )
 # Dates that can be read one way only, once their parts are joined by hyphens.
@@ -92,8 +93,9 @@ def from_numbers(table: Table, cells: pl.Series) -> Clock:
     size = cells.cast(pl.Float64).abs()
     table.refuse(~(size < 9.2e18), cells, NOT_A_STAMP)
     low, high = size.sort()[[0, -1]]
-    pattern = _COMPACT.get(len(str(int(low))))
-    if pattern and "1800" <= str(int(low)) and str(int(high)) < "2200":
+    first, last = str(int(low)), str(int(high))
+    pattern = _COMPACT.get(len(first))
+    if pattern and len(last) == len(first) and "1800" <= first <= last < "2200":
         wall = cells.cast(pl.Int64).cast(pl.String).str.to_datetime(pattern, time_unit="ns", strict=False)
         table.refuse(wall.is_null(), cells, NOT_A_STAMP)
         return Clock(wall)

@@ -14,7 +14,7 @@ from tickcast.errors import DataError
 
 UTC = pl.Datetime("ns", "UTC")
 _STARTS_A_STAMP = r"(?i)^(-?\d|[a-z]{3,9},?[-/. ]+\d|(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? [a-z]{3,9} \d)"
-_TIME_OF_DAY = re.compile(r"(?i)\d{1,6}|\d{1,2}:\d\d(:\d\d([.,:]\d+)?)? ?([ap]m)? ?[a-z/_]*([-+][\d:]+)?")
+_TIME_OF_DAY = re.compile(r"(?i)\d{1,6}|\d{1,2}:\d\d(:\d\d([.,:]\d+)?)?\s?([ap]m)?\s?[a-z/_]*([-+][\d:]+)?")
 # An evening stamp may open the next trading day or close this one, so it does not say which it is.
 _EVENING = 17 * HOUR
 
@@ -46,7 +46,7 @@ def data_rows(table: Table, columns: Sequence[str], report: Report) -> Table:
             clock = clock.str.zfill(digits).zip_with(clock.str.contains(r"^\d+$"), clock)
         cells = cells + " " + clock
     if isinstance(cells.dtype, pl.String | pl.Categorical | pl.Enum):
-        cells = cells.cast(pl.String).str.strip_chars()
+        cells = cells.cast(pl.String).str.strip_chars().str.replace_all("[\u00a0\u202f]", " ")
         keep = cells.str.contains(_STARTS_A_STAMP).fill_null(False)
         others = [name for name in table.columns if name not in columns]
         if table.separator and others:

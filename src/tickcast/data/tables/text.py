@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import math
 import re
 import zipfile
 import zlib
@@ -27,6 +28,7 @@ BLOCK_CHARACTERS = 16 << 20
 MAX_LINE = 1 << 20
 MAX_COLUMNS = 20_000
 _HEAD_LINES = 200
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SURPLUS = " surplus"
 _NUMERIC = re.compile(r"[-+$]?\.?\d[\d\s.,:/+\-TZeE]*")
 _DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError, csv.Error)
@@ -70,7 +72,9 @@ def sniff(path: Path, wanted: Sequence[str]) -> Layout:
         head = stream.read(MAX_LINE) + stream.readline(MAX_LINE)
     # The padding completes a UTF-16 line end.
     head += b"\0" * (len(head) > MAX_LINE and len(head) % 2)
-    match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
+    # The library's own ranking goes by language, which numbers have none of.
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in str(match)[:4096]:
         raise DataError(f"{path} is not a table: it is neither DBN, Parquet, nor text in UTF-8 or UTF-16")
     lines = list(islice(io.StringIO(str(match).lstrip("\ufeff"), newline=None), _HEAD_LINES))
@@ -92,7 +96,7 @@ def chunks(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
             text.readline()
         while block := text.read(BLOCK_CHARACTERS) + text.readline(MAX_LINE):
             # A quoted cell may hold line ends.
-            quotes, rest = block.count('"'), []
+            quotes, rest = block.count('"'), list[str]()
             while quotes % 2 and len(rest) < _HEAD_LINES and (more := text.readline(MAX_LINE)):
                 quotes += more.count('"')
                 rest.append(more)
@@ -178,16 +182,15 @@ def _layout(
             titles = sum(map(bool, filled[: data[0]]))
             return Layout(encoding, separator, data[0], titles, _implied(path, rows[data[0]]), False)
         header = prose[-1] if prose else data[0]
-    names, skip, tickers = rows[header], header + 1, []
+    names, skip, tickers = list(rows[header]), header + 1, []
     titles = sum(map(bool, filled[:header]))
     # pandas writes each level of its columns on a row, and then the index's name on a row of its own.
-    for i in range(max(header - 1, 0), min(header + 3, len(rows))):
-        if i != header and len(rows[i]) == len(names) and key(rows[i][0]) in ("ticker", "symbol", "symbols"):
-            tickers, skip, titles = ["", *rows[i][1:]], max(skip, i + 1), titles - (i < header)
-        elif i == skip and filled[i] == 1 and find(rows[i][:1], "stamp", "date"):
-            names, skip = [rows[i][0], *names[1:]], i + 1
-    if tickers and not find(names[:1], "stamp", "date"):
-        names = ["date", *names[1:]]
+    for i in range(max(header - 1, 0), min(header + 2, len(rows))):
+        index = next((j for j, cell in enumerate(rows[i]) if cell in ("Ticker", "Symbols")), None)
+        if i != header and index is not None and len(rows[i]) == len(names) and not numeric[i]:
+            tickers, skip, titles = list(rows[i]), max(skip, i + 1), titles - (i < header)
+            names[index], tickers[index] = "Date", ""
+            skip += any(find(row[index : index + 1], "stamp", "date") for row in rows[skip : skip + 1])
     return Layout(encoding, separator, skip, titles, tuple(names), True, tuple(tickers))
 
 
