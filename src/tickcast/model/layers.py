@@ -59,7 +59,7 @@ class Inputs(nn.Module):
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """`functional.dropout`, but four choices to a random number: on a CPU, drawing them is most of the cost."""
+    """`functional.dropout` with four choices to a random number, whose drawing is a CPU's main cost."""
     if x.device.type != "cpu":
         return functional.dropout(x, rate)
     words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
@@ -134,7 +134,8 @@ class Attention(nn.Module):
         """Attend from the decoder rows `x[B,O,H,D]` to encoder rows and, causally, to their own origin's.
 
         `memory[B,R,:]` is `key_value` of the encoder rows, which all origins share, and `visible[B,O,R]` is
-        1 for those that an origin sees. Returns the result [B,O,H,head_dim] and the weights [B,O,H,R].
+        1 for those that an origin sees. Returns the result [B,O,H,head_dim], and the encoder rows' weights
+        [B,O,H,R] summed over the heads.
         """
         (count, steps), rows = x.shape[1:3], memory.shape[1]
         split = [self.heads * self.head_dim, self.head_dim]
@@ -147,8 +148,9 @@ class Attention(nn.Module):
         scores = torch.cat([past, own], -1)
         scores += functional.pad((visible - 1).to(scores) * HIDDEN, (0, steps))[:, None, :, None]
         scores -= scores.new_full((steps, rows + steps), HIDDEN).triu(rows + 1)
-        past, own = scores.softmax(-1).mean(1).split([rows, steps], -1)
-        return (past.flatten(1, 2) @ past_values).unflatten(1, (count, steps)) + own @ own_values, past
+        past, own = scores.softmax(-1).sum(1).split([rows, steps], -1)
+        total = (past.flatten(1, 2) @ past_values).unflatten(1, (count, steps)) + own @ own_values
+        return total / self.heads, past
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, self.head_dim)).movedim(-2, 1)

@@ -194,10 +194,11 @@ class TemporalFusionTransformer(nn.Module):
                 by_lag = decoded.attention.mean((0, 2)).gather(1, rows)
                 parts = context.weights, encoded.weights[:, at], decoded.weights, by_lag
                 totals.append([x.flatten(0, -2).double().sum(0) for x in parts])
-        *columns, by_lag = (x.cpu() / x.sum() for x in map(sum, zip(*totals, strict=True)))
+        sums = (torch.stack(chunks).sum(0).cpu() for chunks in zip(*totals, strict=True))
+        *columns, by_lag = (x / x.sum() for x in sums)
         selections = self.static, self.historical, self.known
-        by_variable = (s.inputs.by_variable(x) for s, x in zip(selections, columns, strict=True))
-        return Weights(*by_variable, by_lag.numpy())
+        by_variable = [s.inputs.by_variable(x) for s, x in zip(selections, columns, strict=True)]
+        return Weights._make([*by_variable, by_lag.numpy()])
 
     def compute_quantile_loss(self, forecasts: Array, targets: Array) -> Tensor:
         """The pinball loss of `forecasts[...,Q]` at this network's levels."""

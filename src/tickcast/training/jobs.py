@@ -1,12 +1,103 @@
 """Independent jobs, such as folds and trials: in this process, or on Ray."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+from tickcast.errors import ConfigError, TickcastError, TrainingError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+RETRIES = 3  # of a job whose worker died
+_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray listens on the outward address
 
 
 def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], ray: str | None = None) -> list[Result]:
-    """`[function(job) for job in jobs]`."""
-    return [function(job) for job in jobs]
+    """`[function(job) for job in jobs]`. `ray` is None, "local" or the address of a Ray cluster."""
+    with workers(ray) as each:
+        return list(each(function, jobs))
+
+
+@contextmanager
+def workers(ray: str | None) -> Iterator[Mapper]:
+    """Yield a function like `map` that runs its jobs where `ray` says.
+
+    A Ray session that the program has opened itself is used as it is, and left open.
+    """
+    if ray is None:
+        yield map
+        return
+    # Ray reads both at import, and its own processes inherit them.
+    with patch.dict(os.environ, _NO_REPORTS | (_LOOPBACK if ray == "local" else {})):
+        try:
+            import ray as library
+        except ImportError as error:
+            raise ConfigError("running on Ray needs it installed: pip install 'tickcast[ray]'") from error
+        if library.is_initialized():
+            yield _ray_map
+            return
+        try:
+            _start_local() if ray == "local" else _connect(ray)
+            yield _ray_map
+        finally:
+            library.shutdown()
+
+
+def _start_local() -> None:
+    """A Ray of our own, which listens on loopback and contacts nothing outside."""
+    import ray
+    from ray._private import node, ray_constants
+
+    # Ray has no setting for either. The first covers a Ray that was imported before we set its
+    # environment. The second is a process that starts even with the dashboard and usage reporting off,
+    # only to ask the cloud providers' metadata addresses where it is running.
+    with (
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+    ):
+        ray.init("local", include_dashboard=False, logging_level="error")
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address, logging_level="error")
+    except (ConnectionError, ValueError) as error:
+        raise ConfigError(f"cannot reach a Ray cluster at {address!r}: {error}") from error
+
+
+def _ray_map(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    import ray
+    import torch
+
+    # Sums round differently on different numbers of threads, so each job gets as many as it would here.
+    threads = torch.get_num_threads()
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = int(any(node.get("GPU") for node in nodes))
+    most = max((node.get("CPU", 0) for node in nodes if node.get("GPU") or not gpus), default=0)
+    task = ray.remote(num_cpus=min(threads, most) or threads, num_gpus=gpus, max_retries=RETRIES)(_run)
+    pending = [task.remote(function, job, threads) for job in jobs]
+    try:
+        while pending:
+            yield ray.get(pending[0])
+            del pending[0]
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause if isinstance(error.cause, TickcastError) else error from None
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+        raise TrainingError(f"a job's Ray worker died each time it was tried: {error}") from error
+    finally:
+        for job in pending if ray.is_initialized() else ():
+            ray.cancel(job, force=True)
+
+
+def _run(function: Callable[[Job], Result], job: Job, threads: int) -> Result:
+    import torch
+
+    torch.set_num_threads(threads)
+    return function(job)

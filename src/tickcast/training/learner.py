@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class Objective(nn.Module):
         encoded = network.encode(context, batch.historical, state, batch.origins)
         quantiles = network.decode(context, batch.future, encoded.origins).quantiles
         loss = (pinball(quantiles, batch.targets, self.levels) * batch.weights).sum()
-        return loss, forget_penalty(encoded.forget)
+        return loss, forget_penalty(cast(Tensor, encoded.forget))
 
 
 class Learner:
@@ -53,7 +54,7 @@ class Learner:
         self.weights = dict(self.network.named_parameters())
         self.average = {name: x.detach().clone() for name, x in self.weights.items()}
         matrices = {name for name, x in self.weights.items() if x.ndim > 1 and not name.endswith("bias")}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [x for name, x in self.weights.items() if name in matrices]},
             {"params": [x for name, x in self.weights.items() if name not in matrices], "weight_decay": 0.0},
         ]

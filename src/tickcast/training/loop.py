@@ -13,6 +13,7 @@ from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.training.checkpoint import Checkpoint
 from tickcast.training.distributed import Rank
 from tickcast.training.learner import Learner
+from tickcast.training.memory import memory_kept
 from tickcast.training.progress import deferred_interrupt, progress_bar
 from tickcast.training.record import Record, validation_interval
 from tickcast.training.segments import Examples
@@ -56,7 +57,8 @@ def train(
         network, Learner(network, examples, options, Rank.join(options.device)), validate, on_validation
     )
     try:
-        stopped = run.until_stopped(started)
+        with memory_kept():
+            stopped = run.until_stopped(started)
     except _Diverged as cause:
         if not run.record.step:
             raise TrainingError(f"{cause} before any training: an input or a target is too large") from None
@@ -90,7 +92,7 @@ class _Run:
 
     def until_stopped(self, started: float) -> str:
         options, record, segments = self.options, self.record, self.learner.segments
-        interval = validation_interval(len(segments.anchors), options.batch_size * segments.count)
+        interval = validation_interval(int(segments.usable.sum()), options.batch_size * segments.count)
         if not record.history:
             self._validate()
             self.validation_seconds = 0.0  # the first one may have compiled the engine

@@ -61,18 +61,24 @@ class Segments:
         self.usable = np.isfinite(examples.targets).any(1) & (examples.weights > 0)
         for start in examples.offsets[:-1]:
             self.usable[start : start + config.lookback - 1] = False
-        self.anchors = np.flatnonzero(self.usable)
-        if not len(self.anchors):
+        rows = np.flatnonzero(self.usable)
+        if not len(rows):
             raise DataError(
                 f"too little history: no training row has a known outcome and {config.lookback} rows "
                 "of lookback. Give more data or a shorter lookback"
             )
         # Fit the segment to a typical series, so that a panel of short ones is not mostly padding.
-        room = int(np.median(np.diff(examples.offsets)[self._series(self.anchors)])) - config.lookback + 1
+        series = self._series(rows)
+        room = int(np.median(np.diff(examples.offsets)[series])) - config.lookback + 1
         horizon = config.prediction_horizon
         self.count = max(1, min(ORIGINS, DECODER_ROWS // horizon, room))
         self.stride = max(1, min(horizon // 3, room // self.count))
         self.origins = config.lookback - 1 + self.stride * np.arange(self.count)
+        # Each segment is placed around an anchor. Rows at a series' ends have neighbours on one side only,
+        # so they get extra turns as anchor, or the newest rows would be seen half as often as the rest.
+        padded = np.pad(series, self.stride, constant_values=-1)
+        ends = rows[(padded[: len(rows)] != series) | (padded[-len(rows) :] != series)]
+        self.anchors = np.concatenate([rows, ends.repeat(self.count // 2)])
         arrays = examples.static, examples.historical, examples.future
         self.inputs = [torch.from_numpy(np.require(x, requirements="W")).to(home) for x in arrays]
 
@@ -106,8 +112,7 @@ class Segments:
         anchor = rng.choice(self.anchors, size)
         series = self._series(anchor)
         first, last = self.examples.offsets[series], self.examples.offsets[series + 1] - 1
-        # The anchor takes a random origin's place. A segment that then overhangs its series slides
-        # back in, so the newest rows are drawn no less often than those in the middle.
+        # The anchor takes a random origin's place. A segment that then overhangs its series slides back in.
         before = (anchor - first - self.origins[0]) // self.stride
         after = (last - anchor) // self.stride
         place = np.minimum(np.maximum(rng.integers(self.count, size=size), self.count - 1 - after), before)
