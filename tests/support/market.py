@@ -21,7 +21,7 @@ def bars_from(name, times, close, *, tick=0.0, contract=None, seed=0):
     rng = np.random.default_rng(seed)
     opens = np.r_[close[0], close[:-1]]
     move = np.abs(close - opens)
-    wicks = (move + move.mean()) * rng.uniform(0, 0.4, (2, len(close)))
+    wicks = (move + lfilter([0.1], [1, -0.9], move)) * rng.uniform(0, 0.4, (2, len(close)))
     prices = {"open": opens, "high": np.maximum(opens, close) + wicks[0]}
     prices |= {"low": np.minimum(opens, close) - wicks[1], "close": close}
     if tick:

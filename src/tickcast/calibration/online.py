@@ -43,7 +43,7 @@ class Calibration(Struct):
 
 def tracking_memory(pace: int, horizon: int) -> int:
     """Bars after which the offsets have forgotten their start."""
-    return math.ceil(4 * pace * math.sqrt(horizon))
+    return math.ceil(6 * pace * math.sqrt(horizon))
 
 
 class TrackerState(Struct):

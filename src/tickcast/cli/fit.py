@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import Data, flags
+from tickcast.cli.flags import Data, flags, protect_inputs
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
@@ -25,6 +25,7 @@ def fit(
     from tickcast.files import check_writable
 
     check_writable(out)
+    protect_inputs(out, *data)
     own_checkpoint = Path(f"{out}.checkpoint")
     options = {"checkpoint": str(own_checkpoint)} | _from_file(config) | fit | read
 

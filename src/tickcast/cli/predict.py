@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Data, Future, Model, flags
+from tickcast.cli.flags import AnySeries, Data, Future, Model, flags, protect_inputs
 from tickcast.cli.output import emit
 from tickcast.data.options import ReadOptions
 
@@ -31,6 +31,7 @@ def predict(
 
     if out is not None:
         check_output(out)
+        protect_inputs(out, model, future, *data)
     forecaster = load(model, any_series=any_series)
     emit(
         forecaster.predict_chunks(data, since, returns=returns, precision=precision, future=future, **read),

@@ -88,8 +88,8 @@ class MarketSource:
     @property
     def memory(self) -> int:
         """Bars after which the running state has forgotten its start."""
-        days = math.ceil(3 / market.RECENT_RATE)
-        return max(5 * self.longest, days * max(DAY // self.interval, 1))
+        days = math.ceil(4.5 / market.RECENT_RATE)
+        return max(8 * self.longest, days * max(DAY // self.interval, 1))
 
     def static(self, code: int) -> F32:
         """A series' static inputs: logs, scaled to about 1 across markets."""

@@ -1,0 +1,18 @@
+"""Features of bars without fitting a network."""
+
+from tickcast.config import FitOptions
+from tickcast.data.options import ReadOptions
+from tickcast.data.schedule_fit import infer_interval
+from tickcast.features.fit import fit_featurizer
+from tickcast.features.table import tabulate
+from tickcast.features.track import Track, split_series, stamps_of
+
+
+def featurizer_of(frame, **options):
+    frames = split_series(frame)
+    size = infer_interval({name: stamps_of(bars) for name, bars in frames.items()})
+    return fit_featurizer(frames, size, 2**62, FitOptions(calendar="none", **options), ReadOptions())
+
+
+def table_of(featurizer, frame):
+    return tabulate(Track(featurizer, frame["series"][0], None), frame, 0, inputs=True)
