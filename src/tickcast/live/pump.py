@@ -2,6 +2,7 @@
 
 import os
 import queue
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -63,9 +64,9 @@ class _JsonReader:
                 yield from self._stream.serve([bar])
 
 
-def read_descriptor(descriptor: int, send: Send) -> None:
-    """Send on whatever arrives at a file descriptor, as soon as it does, until its end."""
-    while data := os.read(descriptor, READ_BYTES):
+def read_stdin(send: Send) -> None:
+    """Send on whatever arrives at stdin, as soon as it does, until its end."""
+    while data := os.read(sys.stdin.fileno(), READ_BYTES):
         send(data)
 
 

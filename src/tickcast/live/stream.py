@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
 from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, ReadOptions, parse_time
 from tickcast.data.symbols import Instrument, Session
 from tickcast.errors import ConfigError, ModelError, RejectedBar
@@ -35,21 +37,17 @@ class Stream(BarStream):
         read_options: ReadOptions,
         history: Any = None,
         state: PathLike | None = None,
-        future: Any = None,
+        future: pl.DataFrame | None = None,
     ) -> None:
         super().__init__(pipeline)
         self.tally = Tally()
         self._checksum, self._options = checksum, read_options
         self._feed: Feed | None = None
-        # The readers are imported as they are needed: a restart should not wait for them.
-        if future is not None:
-            from tickcast.data.read import load_future
-
-            self.expect(load_future(future, read_options))
+        self.expect(future)
         if state is not None and (history is None or Path(state).exists()):
             self._resume(state)
         elif history is not None:
-            from tickcast.data.read import load
+            from tickcast.data.read import load  # here, so that a restart does not wait for it
 
             loaded = load(history, read_options, pipeline.targets)
             self.warm(loaded.frame, loaded.report.unnamed)

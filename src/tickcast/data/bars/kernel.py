@@ -89,7 +89,7 @@ def _mark(row: Any) -> float:
 @kernel
 def _screen(row: Any, series: Any, contract: Any, stamp: int) -> int:
     """Whether `row` is new. Only a copy's progress through tied trades is recorded here."""
-    replay = row.origin != series.origin
+    replay = row.origin != series.origin or (contract.ties > 0 and row.origin != contract.origin)
     if row.time == contract.last:
         if row.span > 1:
             if _mark(row) != contract.mark:

@@ -1,0 +1,60 @@
+"""`tickcast stream`: a forecast for every bar of a live feed."""
+
+import signal
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Annotated, Any
+
+import typer
+
+from tickcast.cli.flags import AnySeries, Future, Model, flags
+from tickcast.data.options import ReadOptions
+from tickcast.errors import ConfigError
+
+
+@flags(read=ReadOptions)
+def stream(
+    model: Model,
+    symbols: Annotated[list[str] | None, typer.Argument(help="With --live: such as ES.FUT.")] = None,
+    history: Annotated[list[str] | None, typer.Option(metavar="DATA...", help="Bars to warm up on.")] = None,
+    state: Annotated[Path | None, typer.Option(help="A snapshot to keep, and to restart from.")] = None,
+    live: Annotated[str | None, typer.Option(metavar="DATASET", help="Subscribe to Databento.")] = None,
+    schema: Annotated[str | None, typer.Option(help="With --live. Default: what the model needs.")] = None,
+    gateway: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="With --live: a proxy.")] = None,
+    future: Future = None,
+    any_series: AnySeries = False,
+    *,
+    read: dict[str, Any],
+) -> None:
+    """Read DBN or JSON lines from stdin, or Databento live, and write a JSON forecast for each bar."""
+    stop = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    if live is None and (symbols or schema or gateway):
+        raise ConfigError("symbols, --schema and --gateway go with --live DATASET; pipe files to stdin")
+
+    import logging
+
+    from tickcast.forecaster.forecaster import load
+    from tickcast.live.gateway import Subscription, relay
+    from tickcast.live.messages import log
+    from tickcast.live.pump import pump, read_stdin
+
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    resumed = state if state is not None and state.exists() else None
+    running = load(model, any_series=any_series).stream(history or None, resumed, future=future, **read)
+    produce: Any = read_stdin
+    if live is not None:
+        subscription = Subscription(live, schema or running.live_schema(), symbols or (), gateway)
+        produce = partial(relay, subscription, running.feed.builder.resume_time, stop=stop)
+    log.info("starting from %s", f"the snapshot {state}" if resumed else "history" if history else "cold")
+    try:
+        # Buffered even under PYTHONUNBUFFERED: a raw write that a signal interrupts stops mid-line.
+        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as out:
+            pump(running, produce, out, state, stop)
+    finally:
+        log.info("%s", running.tally)
