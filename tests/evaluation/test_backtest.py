@@ -28,8 +28,9 @@ def result(bars, model):
 
 def test_the_loss_is_that_of_predict_against_the_closes(bars, model):
     session = bars.filter(pl.col("series") == "ES", model.until + 5 * HOUR > STAMP)
-    closes = session.select("series", "time", outcome="close")
-    table = model.predict(session, since=model.until).join(closes, ["series", "time"])
+    closes = session.select("time", outcome="close")
+    table = model.predict(session, since=model.until).filter(pl.col("time") <= closes["time"].max())
+    table = table.sort("time").join_asof(closes, on="time")  # a minute with no trade keeps the last close
     quantiles, levels = table.select(pl.selectors.starts_with("q0")).to_numpy(), np.array(model.levels)
     error = 1e4 * np.log(table["outcome"].to_numpy()[:, None] / quantiles)
     found = tc.backtest(session, model)

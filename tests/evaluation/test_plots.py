@@ -19,7 +19,9 @@ def test_the_latest_fan_has_no_outcome_yet(bars, model):
     assert len(plots.fan_chart(model, bars).axes[0].lines) == 2
 
 
-@pytest.mark.parametrize(("series", "row", "cause"), [("ZN", -1, "no bar of 'ZN'"), ("ES", 2, "no forecast")])
+@pytest.mark.parametrize(
+    ("series", "row", "cause"), [("ZN", -1, "no bar of 'ZN'"), ("ES", 2, "too little history")]
+)
 def test_a_fan_that_cannot_be_drawn_says_why(bars, model, series, row, cause):
     with pytest.raises(tc.DataError, match=cause):
         plots.fan_chart(model, bars, series, origin=bars["time"][row])

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import Data, Ray, flags
+from tickcast.cli.flags import AnySeries, Data, Ray, flags, protect_inputs
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
+from tickcast.errors import ConfigError
 
 
 @flags(read=ReadOptions, fit=FitOptions)
@@ -23,14 +24,20 @@ def backtest(
     ] = None,
     folds: Annotated[int | None, typer.Option(help="Walk-forward refits. Default: 3.")] = None,
     ray: Ray = None,
+    any_series: AnySeries = False,
 ) -> None:
     """Score unseen forecasts against baselines, print the verdict and write a report."""
     from tickcast.evaluation import backtest as evaluation
     from tickcast.files import check_writable
+    from tickcast.forecaster.forecaster import load
 
     for path in filter(None, (out, json)):
         check_writable(path)
-    result = evaluation.backtest(data, model, since, folds, ray, **read, **fit)
+        protect_inputs(path, *data, model)
+    if out and json and out.resolve() == json.resolve():
+        raise ConfigError(f"the report and the JSON cannot both be {out}")
+    fitted = load(model, any_series=any_series) if model else None
+    result = evaluation.backtest(data, fitted, since, folds, ray, **read, **fit)
     print(result.verdict)
     if out:
         result.save_html(out)

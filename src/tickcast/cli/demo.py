@@ -31,7 +31,7 @@ def demo(
     picture = out.with_name(f"{out.name.removesuffix('.html')}.png")
     bars = _index_bars()
     print(f"Daily S&P 500 and NASDAQ bars, 1999 to 2018. Fitting on those before {UNTIL}.", file=sys.stderr)
-    model = fit(bars, until=UNTIL, max_steps=STEPS)
+    model = fit(bars, until=UNTIL, calendar="NYSE", max_steps=STEPS)
     _print_forecast(model, bars)
     result = backtest(bars, model)
     print(f"Held out from {UNTIL} on, {result.origins:,} forecasts:")

@@ -85,7 +85,7 @@ def draw_fan(
             label="outcome",
         )
     axes.ticklabel_format(axis="y", useOffset=False)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.margins(x=0.01)
     if axes.get_legend_handles_labels()[0]:
         legend(chart, columns=5)

@@ -22,7 +22,7 @@ from tickcast.evaluation.tape import unit_name
 from tickcast.evaluation.verdict import Verdict, judge
 from tickcast.files import PathLike, atomic
 
-_TIMELINE_POINTS = 400
+_TIMELINE_POINTS = 150
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def summarize(spans: Sequence[Span], notes: Sequence[str] = ()) -> Backtest:
         skill=skills,
         int8_against_fp32=precision,
         calibration=coverage,
-        timeline=_timeline(ledger, levels, blocks),
+        timeline=_timeline(ledger, levels),
         fans=list(latest.gallery.latest.values()),
         worst=max((span.gallery for span in spans), key=lambda gallery: gallery.worst_loss).worst,
         importance=latest.importance,
@@ -139,7 +139,8 @@ def _fold(span: Span, strongest: str) -> Fold:
     return Fold(span.checksum, until, first, last, len(origin), float(skill))
 
 
-def _timeline(ledger: Ledger, levels: np.ndarray, blocks: np.ndarray) -> Timeline:
+def _timeline(ledger: Ledger, levels: np.ndarray) -> Timeline:
+    blocks = time_blocks(ledger.origins["origin"].to_numpy(), horizon=1)
     stretch = blocks // (blocks.max() // _TIMELINE_POINTS + 1)
     end = ledger.origins.group_by(pl.Series("stretch", stretch)).agg(pl.col("origin").max())["origin"].sort()
     outcomes = np.bincount(stretch, ledger.scored.sum(1))

@@ -21,7 +21,7 @@ from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.forecaster.forecaster import Forecaster
 from tickcast.serving.pipeline import listed
 
-BOOSTER_ROWS = 150_000
+BOOSTER_ROWS = 250_000
 _MIN_TRAINING = 20  # known outcomes at every step, to fit a series' baselines
 _EXPLAINED_ORIGINS = 6000
 

@@ -22,10 +22,10 @@ _ANCHORS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 _HELD_OUT = 0.15
 _MIN_ROWS = 200
 _MAX_TREES = 200
-_PATIENCE = 10
+_PATIENCE = 15
 _SETTINGS = {
     "objective": "quantile",
-    "learning_rate": 0.12,
+    "learning_rate": 0.1,
     "num_leaves": 15,
     "feature_fraction": 0.5,
     "max_bin": 63,
@@ -133,7 +133,7 @@ def _grow(parts: list[_Sample], base: np.ndarray, levels: np.ndarray) -> list[An
     late, early = np.split(np.argsort(-origin, kind="stable"), [int(_HELD_OUT * len(origin))])
     settings = _SETTINGS | {"min_data_in_leaf": int(np.sqrt(len(early)))}
     training = lightgbm.Dataset(inputs[early], outcome[early], params=settings).construct()
-    held_out = training.create_valid(inputs[late], outcome[late]).construct()
+    held_out = training.create_valid(inputs[late], outcome[late], params=settings).construct()
     forests = []
     for level, start in zip(levels, base.T, strict=True):
         training.set_label(outcome[early] - start[step[early]])
