@@ -157,7 +157,7 @@ def _usual_week(opened: F64, weeks: F64, exchange: Calendar | None, end: int, zo
     if exchange:
         year = np.clip(exchange.sessions, end - 52 * MINUTES_A_WEEK, end)
         return _per_minute(year, zone) > 26
-    day = opened.reshape(7, -1).sum(0) > _OPEN * weeks.reshape(7, -1).sum(0)
+    day = opened.reshape(7, -1).sum(0) >= _OPEN * weeks.reshape(7, -1).sum(0)
     return np.r_[np.tile(day, 5), np.tile(day & day.all(), 2)]
 
 

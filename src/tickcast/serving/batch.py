@@ -37,7 +37,8 @@ def forecast(
     runner: Callable[[F32], Any] | None = None,
 ) -> Iterator[Forecasts]:
     """Forecast from every origin at or after `since`, or else from each series' last."""
-    frames = _with_origins(pipeline.split(frame), since, pipeline.network.config.lookback)
+    lookback = pipeline.network.config.lookback
+    frames = _with_origins(pipeline.split(frame, lookback), since, lookback)
     buffers, future_rows = pipeline.buffers(max(map(len, frames.values()))), future_of(future)
     rows, uncovered, served = buffers.rows, [], False
     for name, bars in frames.items():

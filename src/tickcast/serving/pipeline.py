@@ -88,14 +88,14 @@ class Pipeline:
             return frame.with_columns(series=pl.lit(self.series[0]))
         return frame
 
-    def split(self, frame: pl.DataFrame) -> dict[str, pl.DataFrame]:
-        """A loaded frame by series, once it is known to suit this model."""
+    def split(self, frame: pl.DataFrame, shortest: int = 0) -> dict[str, pl.DataFrame]:
+        """A loaded frame by series, once those of at least `shortest` rows are known to suit this model."""
         if (frame.columns[2] != "value") != self.featurizer.market:
             kinds = ("a panel", "market bars")
             fitted = self.featurizer.market
             raise DataError(f"the model was fitted on {kinds[fitted]}, but this data is {kinds[not fitted]}")
         frames = split_series(frame)
-        self.check_series(frames)
+        self.check_series(name for name, rows in frames.items() if len(rows) >= shortest)
         return frames
 
 
