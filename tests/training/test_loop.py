@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support.training import CONFIG, forecasts, held_out_loss, process, run, same_weights, untrained
-from tickcast.errors import TickcastWarning, TrainingError
+from tickcast.errors import ConfigError, TickcastWarning, TrainingError
 from tickcast.training.loop import INTERRUPTED
 from tickcast.training.record import validation_interval
 
@@ -125,6 +125,11 @@ def test_data_that_cannot_be_trained_on_is_an_error():
     examples, _ = process()
     with pytest.raises(TrainingError, match="non-finite"):
         run(examples=replace(examples, historical=examples.historical * np.inf))
+
+
+def test_a_batch_too_large_for_memory_is_refused():
+    with pytest.raises(ConfigError, match="smaller batch_size"):
+        run(batch_size=1 << 20)
 
 
 def test_bf16_learns_as_fp32_does(monkeypatch):

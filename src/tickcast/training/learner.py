@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tickcast.config import FitOptions
+from tickcast.errors import ConfigError
 from tickcast.files import Tensors, checked
 from tickcast.model.loss import forget_penalty, pinball
 from tickcast.model.tft import TemporalFusionTransformer
@@ -20,6 +21,7 @@ WARMUP_STEPS = 10
 MAX_GRADIENT_NORM = 1.0
 FORGET_WEIGHT = 1.0
 MAX_AVERAGE_DECAY = 0.999
+MAX_STEP_BYTES = 32 << 30  # of one rank's activations
 
 
 class Objective(nn.Module):
@@ -48,6 +50,7 @@ class Learner:
         self.options, self.rank, self.part = options, rank, rank.part(options.batch_size)
         home = rank.home(sum(x.nbytes for x in examples.arrays))
         self.segments = Segments(examples, network.config, home)
+        _check_memory(self.segments, self.part.stop - self.part.start)
         self.network = copy.deepcopy(network).to(rank.device).train().requires_grad_()
         self.objective = rank.parallel(Objective(self.network))
         self.bf16 = rank.uses_bf16(network.config.hidden_dim)
@@ -117,3 +120,17 @@ class Learner:
                 **self.optimizer.state[x],
             }.items()
         }
+
+
+def _check_memory(segments: Segments, count: int) -> None:
+    """Refuse a batch whose activations, roughly counted, are over the limit."""
+    c = segments.config
+    encoded, decoded = int(segments.origins[-1]) + 1, segments.count * c.prediction_horizon
+    layers = (encoded + decoded) * c.hidden_dim * (20 + 15 * c.num_layers)
+    selection = 10 * (encoded * c.num_historical_features + decoded * c.num_known_features)
+    attention = 3 * c.num_heads * decoded * (encoded + c.prediction_horizon)
+    if (needed := 4 * count * (layers + selection + attention)) > MAX_STEP_BYTES:
+        raise ConfigError(
+            f"a training step would take about {needed >> 30:,} GiB, and the limit is "
+            f"{MAX_STEP_BYTES >> 30}: use a smaller batch_size, hidden or lookback"
+        )
