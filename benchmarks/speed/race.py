@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.results import Race, Timing
+from tickcast.forecaster.bench import Latency, time_calls
 
 OURS = "tickcast"
 TOLERANCE = 0.1  # of the largest output: loose enough that no peer is excluded for rounding alone
@@ -35,20 +36,6 @@ def error(call: Call, inputs: Inputs, expected: Sequence[np.ndarray]) -> float:
     return float(np.max(gaps) / max(np.abs(right).max() for right in expected))
 
 
-def time_calls(call: Call, feed: Iterator[tuple], seconds: float) -> list[int]:
-    """Nanoseconds of each call, for about `seconds` and at least once."""
-    clock, spent = time.perf_counter_ns, []
-    stop = clock() + int(seconds * 1e9)
-    for arguments in feed:
-        start = clock()
-        call(*arguments)
-        end = clock()
-        spent.append(end - start)
-        if end >= stop:
-            break
-    return spent
-
-
 def alternate(
     calls: dict[str, Call], inputs: Inputs, seconds: float, threads: int, rounds: int = 5
 ) -> dict[str, list[int]]:
@@ -72,10 +59,11 @@ def alternate(
     return spent
 
 
-def summarize(nanoseconds: Sequence[int], forecasts: int = 1, error: float | None = None) -> Timing:
+def summarize(nanoseconds: list[int], forecasts: int = 1, error: float | None = None) -> Timing:
     """Percentiles per forecast, of calls that each made `forecasts` of them."""
-    p50, p99 = np.percentile(nanoseconds, [50, 99]) / 1e3 / forecasts
-    return Timing(round(float(p50), 3), round(float(p99), 3), None if error is None else round(error, 5))
+    latency = Latency.of(nanoseconds)
+    p50, p99 = round(latency.p50 / forecasts, 3), round(latency.p99 / forecasts, 3)
+    return Timing(p50, p99, None if error is None else round(error, 5))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ import torch
 import tickcast as tc
 from benchmarks.speed.race import Call, Inputs
 from benchmarks.speed.results import CACHE
+from tickcast.engine.cpu import cpu_path
 
 _CORE = ov.Core()
 BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -35,7 +36,7 @@ def graph_peers(
     model: onnx.ModelProto, inputs: Inputs, threads: int, state: Sequence[np.ndarray] = ()
 ) -> dict[str, Call]:
     """`model` in ONNX Runtime and OpenVINO. `inputs` also calibrate OpenVINO's INT8."""
-    folder = CACHE / hashlib.sha256(model.SerializeToString()).hexdigest()[:16]
+    folder = CACHE / f"{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}-{cpu_path()}"
     if not (folder / "done").exists():
         _convert(model, inputs, state, folder)
     peers = {
@@ -85,12 +86,17 @@ def _convert(model: onnx.ModelProto, inputs: Inputs, state: Sequence[np.ndarray]
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "fp32.onnx")
     quantize_dynamic(folder / "fp32.onnx", folder / "int8.onnx")
-    quantized = _quantize_openvino(folder / "fp32.onnx", _samples(folder / "fp32.onnx", inputs, state))
+    samples = _samples(folder / "fp32.onnx", inputs, state)
+    quantized = _quantize_openvino(folder / "fp32.onnx", samples)
+    try:
+        _CORE.compile_model(quantized, "CPU")
+    except RuntimeError:  # OpenVINO has no INT8 LSTM for AVX2
+        quantized = _quantize_openvino(folder / "fp32.onnx", samples, "LSTMSequence")
     ov.save_model(quantized, folder / "int8.xml", compress_to_fp16=False)
     (folder / "done").touch()
 
 
-def _quantize_openvino(path: Path, samples: list[list[np.ndarray]]) -> ov.Model:
+def _quantize_openvino(path: Path, samples: list[list[np.ndarray]], *skipped: str) -> ov.Model:
     import nncf
 
     model = ov.convert_model(path)
@@ -105,7 +111,7 @@ def _quantize_openvino(path: Path, samples: list[list[np.ndarray]]) -> ov.Model:
             model.add_parameters([start])
             ranges.append(np.resize(np.float32([-1, 1]), shape))
     # Only the products gain from INT8. Quantizing the rest costs time and accuracy.
-    others = ["Add", "Subtract", "Multiply", "MVN", "ReduceMean"]
+    others = ["Add", "Subtract", "Multiply", "MVN", "ReduceMean", *skipped]
     with contextlib.redirect_stdout(io.StringIO()):  # progress bars
         return nncf.quantize(
             model,

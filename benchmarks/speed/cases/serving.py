@@ -10,9 +10,10 @@ import polars as pl
 
 import tickcast as tc
 from benchmarks.speed.process import tickcast
-from benchmarks.speed.race import summarize, time_calls
+from benchmarks.speed.race import summarize
 from benchmarks.speed.results import Figure
 from benchmarks.speed.sources import Sources, fitted, time_at
+from tickcast.forecaster.bench import time_calls
 
 PUSHED = 100_000
 BAR = "series", pl.col("time").dt.epoch("ns"), "open", "high", "low", "close", "volume", "contract"
@@ -31,7 +32,7 @@ def push(sources: Sources) -> Iterator[Figure]:
     history, live = bars[:-PUSHED], bars[-PUSHED:]
     with _model(bars) as model:
         stream = tc.load(model).stream(history=history)
-    timing = summarize(time_calls(stream.push, iter(live.select(BAR).rows()), seconds=60))
+    timing = summarize(time_calls(stream.push, live.select(BAR).rows(), seconds=60))
     yield Figure("`stream.push`, raw bar to prices: p50", timing.p50, "µs", under=10)
     yield Figure("`stream.push`, raw bar to prices: p99", timing.p99, "µs", under=20)
 
@@ -50,7 +51,8 @@ def predict(sources: Sources) -> Iterator[Figure]:
             model.with_name("f.parquet"),
         )
         runs = [tickcast(*command) for _ in range(3)]
-    work = f"`tickcast predict`, every origin of {len(bars):,} {'real' if sources.given_bars else 'generated'} bars"
+    kind = "real" if sources.given_bars else "generated"
+    work = f"`tickcast predict`, every origin of {len(bars):,} {kind} bars"
     yield Figure(work, statistics.median(run.seconds for run in runs), "s", under=10)
     yield Figure(f"{work}: peak memory", max(run.megabytes for run in runs), "MB")
 

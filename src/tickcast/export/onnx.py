@@ -1,0 +1,83 @@
+"""Export a model to ONNX, and check the result in ONNX Runtime before anything is written."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import orjson
+
+from tickcast.errors import ConfigError, ModelError
+from tickcast.files import PathLike, atomic, check_writable
+from tickcast.forecaster.forecaster import Forecaster
+
+if TYPE_CHECKING:
+    from tickcast.calibration.heldout import Correction
+    from tickcast.export.graph import Value
+    from tickcast.model.tft import TemporalFusionTransformer
+
+MAX_WEIGHT_BYTES = 1 << 30  # shared layers appear twice in a graph, and protobuf stops at 2 GiB
+TOLERANCE = 1e-3  # of the largest output. Rounding gives about 1e-6
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The files that `export_onnx` wrote."""
+
+    window: Path
+    step: Path
+    error: float  # ONNX Runtime's largest difference from PyTorch, as a share of the largest output
+
+
+def export_onnx(model: "Forecaster | TemporalFusionTransformer", path: PathLike) -> Exported:
+    """Write the FP32 window graph to `path`, and the step graph beside it: `es.onnx` and `es.step.onnx`.
+
+    Both hold the input normalisation and, for a fitted `Forecaster`, its held-out calibration.
+    """
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise ConfigError("ONNX export needs onnx and onnxruntime: install tickcast with its `onnx` extra")
+    # ONNX Runtime otherwise reports its use to Microsoft, from the moment it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    from tickcast.export.forms import step_graph, window_graph
+    from tickcast.export.parity import parity_error
+
+    check_writable(window := Path(path))
+    check_writable(step := window.with_suffix(f".step{window.suffix}"))
+    fitted = model if isinstance(model, Forecaster) else None
+    network = model.fp32() if isinstance(model, Forecaster) else model
+    correction = fitted.correction if fitted else None
+    config, tensors = network.config, network.tensors()
+    if sum(x.nbytes for x in tensors.values()) > MAX_WEIGHT_BYTES:
+        raise ConfigError(f"ONNX export takes at most {MAX_WEIGHT_BYTES >> 30} GiB of weights")
+
+    finish = partial(_correct, correction)
+    facts = {"config": asdict(config)} | (_facts(fitted) if fitted else {})
+    metadata = {"tickcast": orjson.dumps(facts).decode()}
+    graphs = [
+        form(config, tensors, finish).model(metadata).SerializeToString()
+        for form in (window_graph, step_graph)
+    ]
+    error = parity_error(*graphs, config, tensors, correction)
+    if not error < TOLERANCE:
+        raise ModelError(f"nothing was written: ONNX Runtime differs from PyTorch by {error:.2%}")
+    with ExitStack() as stack:  # neither file is replaced until both are written
+        for target, graph in zip((window, step), graphs, strict=True):
+            stack.enter_context(atomic(target)).write_bytes(graph)
+    return Exported(window, step, error)
+
+
+def _correct(correction: "Correction | None", z: "Value") -> "Value":
+    if correction is None:
+        return z
+    median = z.slice(2, correction.center, correction.center + 1)
+    corrected = median + (z - median) * correction.temperature[:, None] + correction.shift
+    count = correction.shift.shape[1]
+    return z.graph.node("TopK", [corrected, [count]], outputs=2, largest=0)[0]  # ONNX's way to sort
+
+
+def _facts(model: Forecaster) -> dict[str, object]:
+    """What a caller without the model file needs to know."""
+    return {"checksum": model.checksum, "target": model.target, "inputs": asdict(model.input_names)}

@@ -1,0 +1,138 @@
+"""How fast a model runs on this machine, through the calls that users make."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tickcast.config import TFTConfig
+from tickcast.data.options import DAY
+from tickcast.engine.cpu import cpu_path
+from tickcast.engine.network import QuantizedTemporalFusionTransformer
+from tickcast.engine.threads import get_num_threads
+from tickcast.features.columns import Real
+from tickcast.serving.pipeline import Pipeline
+from tickcast.serving.stream import BarStream
+
+SECONDS = 0.3  # for each figure
+_BARS = 5000
+_SPAN = 20 * 365 * DAY  # of made-up bars at most, which keeps monthly stamps within range
+_VALUES = 1 << 22  # made-up numbers in one call at most
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Microseconds per call."""
+
+    p50: float
+    p99: float
+
+    @classmethod
+    def of(cls, nanoseconds: list[int]) -> "Latency":
+        """The percentiles of some call times."""
+        p50, p99 = np.percentile(nanoseconds, [50, 99]) / 1e3
+        return cls(float(p50), float(p99))
+
+
+@dataclass(frozen=True)
+class Speed:
+    """What `measure` found."""
+
+    cpu_path: str
+    threads: int
+    push: Latency  # a bar to quantiles in the target's units, with features and calibration
+    step: Latency  # the network's share of that
+    window: Latency  # the network on `lookback` rows, with no state
+    throughput: float  # forecasts a second along a series
+
+
+def time_calls(call: Callable[..., Any], feed: Iterable[tuple[Any, ...]], seconds: float) -> list[int]:
+    """Nanoseconds of `call(*arguments)` for each of `feed`: at least once, and for at most about `seconds`."""
+    clock, spent = time.perf_counter_ns, []
+    stop = clock() + int(seconds * 1e9)
+    for arguments in feed:
+        start = clock()
+        call(*arguments)
+        end = clock()
+        spent.append(end - start)
+        if end >= stop:
+            break
+    return spent
+
+
+def measure(pipeline: Pipeline, seconds: float = SECONDS) -> Speed:
+    """Time a model on made-up inputs that change from call to call."""
+    network, config = pipeline.network, pipeline.network.config
+    windows = zip(*(x[:, None] for x in _inputs(config, 4, (config.lookback,), ())), strict=True)
+    row_size = config.num_historical_features + config.prediction_horizon * config.num_known_features
+    rows = min(max(_VALUES // row_size, 16), 4096)
+    series = _latency(network.forward_sequence, cycle([_inputs(config, 1, (rows,), (rows,))]), seconds)
+    return Speed(
+        cpu_path(),
+        get_num_threads(),
+        _push_latency(pipeline, seconds),
+        step_latency(network, seconds),
+        _latency(network.forward, cycle(windows), seconds),
+        rows * 1e6 / series.p50,
+    )
+
+
+def step_latency(network: QuantizedTemporalFusionTransformer, seconds: float = SECONDS) -> Latency:
+    """The time of `stream().step`, once attention has its full lookback."""
+    static, rows, future = _inputs(network.config, 16, (), ())
+    feed = cycle(zip(rows, future, strict=True))
+    return _latency(network.stream(static[0]).step, feed, seconds, network.config.lookback)
+
+
+def _latency(call: Callable[..., Any], feed: Iterator[Any], seconds: float, warm_up: int = 1) -> Latency:
+    for _ in range(warm_up):
+        call(*next(feed))
+    return Latency.of(time_calls(call, feed, seconds))
+
+
+def _inputs(
+    config: TFTConfig, batch: int, rows: tuple[int, ...], origins: tuple[int, ...]
+) -> tuple[Any, ...]:
+    """Random static, historical and future inputs. Categorical columns hold the unknown code."""
+    rng, arrays = np.random.default_rng(0), []
+    for kind, shape in (
+        ("static", ()),
+        ("historical", rows),
+        ("known", (*origins, config.prediction_horizon)),
+    ):
+        width = getattr(config, f"num_{kind}_features")
+        arrays.append(x := rng.standard_normal((batch, *shape, width), dtype=np.float32))
+        x[..., width - len(getattr(config, f"{kind}_categories")) :] = 0
+    return tuple(arrays)
+
+
+def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:
+    """On a random walk along the model's own schedule, with any extra input at a typical value."""
+    columns, series, lookback = (
+        pipeline.featurizer.columns,
+        pipeline.series[0],
+        pipeline.network.config.lookback,
+    )
+    given = (*columns.static.columns, *columns.observed.columns, *columns.known.columns)
+    typical = {column.name: column.mean if isinstance(column, Real) else None for column in given}
+    ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max], pl.Datetime("ns", "UTC"))
+    rehearsal, stream = BarStream(pipeline), BarStream(pipeline)
+    for each in (rehearsal, stream):
+        each.expect(ends.to_frame().with_columns(**{name: pl.lit(value) for name, value in typical.items()}))
+
+    # The rehearsal finds each bar's stamp, so that nothing else runs between the timed calls.
+    count = lookback + min(_BARS, max(_SPAN // pipeline.interval, 1))
+    prices = np.round(5000 * np.exp(np.cumsum(np.random.default_rng(0).normal(0, 3e-4, count + 1)))).tolist()
+    bars, stamp = [], pipeline.until
+    for first, last in pairwise(prices):
+        bars.append((series, stamp, first, max(first, last) + 1, min(first, last) - 1, last, 100.0))
+        rehearsal.push(*bars[-1], inputs=typical)
+        stamp = int(rehearsal.times(series)[0])
+    return _latency(
+        partial(stream.push, inputs=typical) if typical else stream.push, iter(bars), seconds, lookback
+    )
