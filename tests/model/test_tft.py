@@ -55,6 +55,11 @@ def test_a_step_ignores_the_known_inputs_of_later_steps():
     assert not torch.equal(first[:, 2], second[:, 2])
 
 
+def test_training_mode_differs_only_by_dropout():
+    network, arrays = untrained(dropout=0.0), inputs(CONFIG, 8)
+    torch.testing.assert_close(network.forward_sequence(*arrays), network.train().forward_sequence(*arrays))
+
+
 def test_every_weight_gets_a_gradient():
     network = untrained(num_known_features=3).train()
     static, historical, future = inputs(network.config, 8)

@@ -77,9 +77,14 @@ class Gate(nn.Module):
         self.norm = nn.LayerNorm(outputs)
 
     def forward(self, x: Tensor, residual: Tensor) -> Tensor:
-        if self.training and self.dropout_rate:
+        if not self.training:
+            return self.norm(residual + functional.glu(self.linear(x)))
+        if self.dropout_rate:
             x = dropout(x, self.dropout_rate)
-        return self.norm(residual + functional.glu(self.linear(x)))
+        # The same with a product for each half: in BF16, `glu` is several times slower on narrow halves.
+        halves = zip(self.linear.weight.chunk(2), self.linear.bias.chunk(2), strict=True)
+        a, b = (functional.linear(x, weight, bias) for weight, bias in halves)
+        return self.norm(torch.addcmul(residual.to(a.dtype), a, b.sigmoid()))
 
 
 class GatedResidual(nn.Module):

@@ -11,7 +11,7 @@ from torch import distributed, nn
 
 from tickcast.errors import ConfigError
 
-BF16_MIN_HIDDEN = 48  # below this, casts cost a CPU about what BF16 products save
+BF16_MIN_HIDDEN = 32  # below this, casts cost a CPU about what BF16 products save
 RESIDENT_SHARE = 0.5  # of a GPU's free memory may hold the training data
 
 
