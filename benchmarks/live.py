@@ -75,11 +75,10 @@ def soak(model_file: Path, folder: Path, count: int) -> None:
             start = time.perf_counter()
             stream.push(*bar, contract, out=out)
             latencies[i] = time.perf_counter() - start
+        coverage = inside / len(latencies)
         p50, p99 = np.percentile(latencies, [50, 99]) * 1e6
         done, year = (stretch + 1) * len(latencies), np.datetime64(bar[1], "ns").astype("datetime64[Y]")
-        print(
-            f"{done:,} | {year} | {p50:.1f} | {p99:.1f} | {resident_mib():.0f} | {inside / len(latencies):.4f}"
-        )
+        print(f"{done:,} | {year} | {p50:.1f} | {p99:.1f} | {resident_mib():.0f} | {coverage:.4f}")
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ import pytest
 
 from support.dbn import as_trades, header, heartbeat, mapping, write
 from support.gateway import KEY, Gateway
-from support.live import from_lines, from_predict, json_lines, parsed
+from support.live import from_lines, from_predict, json_lines, parsed, pumped
 from tickcast.data.options import HOUR, MINUTE
 from tickcast.live.gateway import replay_start
 
@@ -41,13 +41,16 @@ def test_each_bar_is_answered_at_once_and_sigterm_saves(start, model, bars, tmp_
     assert model.stream(state=tmp_path / "state").last_time("ES") == bars["time"].dt.epoch("ns")[902]
 
 
-def test_a_closed_pipe_ends_cleanly(start, parent):
+@pytest.mark.parametrize("reader", ["closed", "stalled"])
+def test_a_reader_that_has_gone_ends_it_cleanly(start, model, parent, tmp_path, reader):
     with parent.path.open("rb") as file:
-        process = start(stdin=file)
+        process = start("--state", tmp_path / "state", stdin=file)
         read_lines(process, 1)
-        process.stdout.close()
+        process.stdout.close() if reader == "closed" else process.terminate()
         assert process.wait() == 0
     assert b"Error" not in process.stderr.read()
+    resumed = from_lines(pumped(model.stream(state=tmp_path / "state"), parent.path.read_bytes()))
+    assert resumed == from_predict(model, parent.path)
 
 
 def test_kill_and_replay_give_the_bits_of_an_unbroken_run(start, model, parent, tmp_path):

@@ -5,9 +5,11 @@ import pytest
 import zstandard
 
 import tickcast as tc
-from support.dbn import encode, header
+from support.dbn import as_trades, encode, header, write
 from support.live import from_lines, from_predict, json_lines, pumped
 from tickcast.errors import DataError
+
+TINY = {"hidden": 8, "lookback": 8, "horizon": 3, "max_steps": 2, "progress": False}
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,19 @@ def test_overlapping_streams_in_a_row_give_the_bits_of_predict(model, parent):
     assert (len(lines), stream.tally.rejected) == (len(tc.read(parent.path)), 0)
 
 
+@pytest.mark.parametrize("schema", ["ohlcv-1m", "trades"])
+def test_a_model_of_coarser_bars_builds_them_live(parent, tmp_path, schema):
+    records = parent.records if schema == "ohlcv-1m" else as_trades(parent.records)
+    head = header(schema, parent.ids, end=records[-1].ts_index + 10**12)
+    path = write(tmp_path / "all.dbn", head, *records)
+    model = tc.fit(path, interval="5m", calendar="none", **TINY)
+    stream = model.stream(write(tmp_path / "history.dbn", header(schema, parent.ids), *records[:5003]))
+    assert stream.live_schema() == schema
+    lines = from_lines(pumped(stream, path.read_bytes()))
+    assert lines.items() <= from_predict(model, path).items()
+    assert len(lines) == len(model.read(path)) - len(model.read(tmp_path / "history.dbn"))
+
+
 def test_a_cut_stream_keeps_its_snapshot_and_says_so(model, parent, tmp_path):
     with pytest.raises(DataError, match="truncated"):
         pumped(model.stream(), encode(parent.header, *parent.records[:99])[:-9], state=tmp_path / "state")
@@ -56,7 +71,7 @@ def test_json_lines_give_the_bits_of_predict(model, day, unit):
 def test_bad_lines_are_logged_and_change_nothing(model, day, caplog):
     lines = json_lines(day)
     fields = orjson.loads(lines[200])
-    changes = [{"close": None}, {"close": "9"}, {"close": True}, {"low": -1}, {"time": "soon"}, {"time": 1e300},
+    changes = [{"close": None}, {"close": "9"}, {"close": True}, {"low": -1}, {"time": "x"}, {"time": 1e300},
                {"series": ["ES"]}, {"series": "CL"}, {"contract": 5}, {"contract": None}]  # fmt: skip
     bad = [orjson.dumps(fields | change) + b"\n" for change in changes]
     bad += [
@@ -90,6 +105,5 @@ def test_a_panel_with_an_observed_column():
         for name, values in zip("ab", random.normal(size=(2, len(times))), strict=True)
     )
     panel[100, "value"] = None
-    sizes = {"hidden": 8, "lookback": 8, "horizon": 3, "max_steps": 2, "progress": False}
-    model = tc.fit(panel, target="value", observed="heat", until="2025-01-25", **sizes)
+    model = tc.fit(panel, target="value", observed="heat", until="2025-01-25", **TINY)
     assert from_lines(pumped(model.stream(), *json_lines(panel))) == from_predict(model, panel)

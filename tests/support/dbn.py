@@ -88,7 +88,7 @@ def zn_roll(seed=0, step=15 * MINUTE):
 
 
 def parent_records(bars, roll_at=None):
-    """Ids and ohlcv-1m records of a parent feed whose front months are `bars`, with a back month and a spread.
+    """Ids and ohlcv-1m records of a parent feed of `bars`, with a back month and a spread.
 
     From `roll_at` the back month trades more, so it is the front from the next trading day.
     """

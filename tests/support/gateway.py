@@ -12,7 +12,7 @@ CHALLENGE = "0123456789abcdef0123456789abcdef"
 
 
 class Gateway:
-    """Each connection gets the next of `sessions`, a list of records, and all but the last are then closed."""
+    """Each connection gets the next of `sessions`, a list of records. All but the last then close."""
 
     def __init__(self, *sessions):
         self.sessions = list(sessions)

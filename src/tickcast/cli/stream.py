@@ -1,5 +1,7 @@
 """`tickcast stream`: a forecast for every bar of a live feed."""
 
+import os
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -13,6 +15,29 @@ import typer
 from tickcast.cli.flags import AnySeries, Future, Model, flags
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
+
+STALLED_SECONDS = 3
+
+
+def _stop_on_signals() -> Event:
+    """An event that SIGTERM and Ctrl-C set. A reader that then takes no output is treated as gone."""
+    stop = Event()
+
+    def give_up(*_: Any) -> None:
+        if not select.select([], [sys.stdout], [], 0)[1]:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise BrokenPipeError
+        signal.alarm(STALLED_SECONDS)
+
+    def ask_to_stop(*_: Any) -> None:
+        stop.set()
+        if hasattr(signal, "alarm"):  # not on Windows
+            signal.signal(signal.SIGALRM, give_up)
+            signal.alarm(STALLED_SECONDS)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, ask_to_stop)
+    return stop
 
 
 @flags(read=ReadOptions)
@@ -30,9 +55,7 @@ def stream(
     read: dict[str, Any],
 ) -> None:
     """Read DBN or JSON lines from stdin, or Databento live, and write a JSON forecast for each bar."""
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = _stop_on_signals()
     if live is None and (symbols or schema or gateway):
         raise ConfigError("symbols, --schema and --gateway go with --live DATASET; pipe files to stdin")
 
@@ -54,7 +77,9 @@ def stream(
     log.info("starting from %s", f"the snapshot {state}" if resumed else "history" if history else "cold")
     try:
         # Buffered even under PYTHONUNBUFFERED: a raw write that a signal interrupts stops mid-line.
-        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as out:
             pump(running, produce, out, state, stop)
     finally:
+        if hasattr(signal, "alarm"):
+            signal.alarm(0)
         log.info("%s", running.tally)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from databento_dbn import DBNRecord, Metadata, RType, SystemCode
+from databento_dbn import Metadata, RType, SystemCode
 
 from tickcast.data.bars.builder import BarBuilder
 from tickcast.data.bars.layout import BOOK, LONG_AGO, NEVER, PRICES, Fate, Records
@@ -44,7 +44,7 @@ class Feed:
         if isinstance(record, Metadata):
             yield from self.take(record)
             return
-        if not isinstance(record, DBNRecord):
+        if not hasattr(record, "ts_index"):
             raise InputError(f"on_record takes a Databento record, not a {type(record).__name__}")
         rtype, schema, data = int(record.rtype), self._decoder.schema, bytes(record)
         # A tick inside the open bar can finish nothing, and ticks are far cheaper in bulk.

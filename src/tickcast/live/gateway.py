@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
-from databento_dbn import ErrorCode, ErrorMsg, SType
+from databento_dbn import ErrorCode, ErrorMsg
 
 from tickcast.data.options import HOUR, MINUTE
 from tickcast.data.symbols import is_continuous
@@ -62,11 +62,11 @@ class Subscription:
         return Live(heartbeat_interval_s=HEARTBEAT_SECONDS, slow_reader_behavior="warn", **address)
 
 
-def symbol_type(symbol: str) -> SType:
+def symbol_type(symbol: str) -> str:
     """How Databento should read `symbol`."""
     if is_continuous(symbol):
-        return SType.CONTINUOUS
-    return SType.PARENT if symbol.endswith((".FUT", ".OPT")) else SType.RAW_SYMBOL
+        return "continuous"
+    return "parent" if symbol.endswith((".FUT", ".OPT")) else "raw_symbol"
 
 
 def replay_start(resume_time: int | None, now: int) -> int:

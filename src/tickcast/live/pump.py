@@ -10,7 +10,7 @@ from threading import Event, Thread
 from typing import BinaryIO, Protocol
 
 from tickcast.data.databento.framing import DBN_MAGIC, ZSTD_MAGIC, Framer
-from tickcast.errors import RejectedBar
+from tickcast.errors import DataError, RejectedBar
 from tickcast.live.lines import LineSplitter, format_update
 from tickcast.live.messages import Update
 from tickcast.live.stream import Stream
@@ -76,7 +76,7 @@ def pump(
     """Serve the DBN or JSON lines that `produce` sends, until it returns or `stop` is set.
 
     Lines are written before the snapshot that holds their bars, so a crash may repeat a forecast
-    but never loses one.
+    but never loses one. For the same reason, no snapshot follows a write that failed.
     """
     snapshots = _Snapshots(stream, state)
     snapshots.save()
@@ -96,8 +96,10 @@ def pump(
                 reader = _reader_for(head, stream)
                 _write(reader.feed(head), out)
             _write(reader.finish(), out)
-    finally:
+    except DataError:  # bad input stops between records, where a failed write stops between their bars
         snapshots.save()
+        raise
+    snapshots.save()
 
 
 def _reader_for(head: bytes, stream: Stream) -> _Reader:
@@ -105,11 +107,9 @@ def _reader_for(head: bytes, stream: Stream) -> _Reader:
 
 
 def _write(updates: Iterator[Update], out: BinaryIO) -> None:
-    lines: list[bytes] = []
     try:
-        lines.extend(map(format_update, updates))
+        out.writelines(map(format_update, updates))
     finally:  # damage further on in the input must not cost the forecasts before it
-        out.write(b"".join(lines))
         out.flush()
 
 

@@ -82,7 +82,7 @@ class Stream(BarStream):
                 continue
             try:
                 if self._market:
-                    quantiles = self.push(series, time, *values, contract, inputs=inputs)
+                    quantiles = self.push(series, time, *values, contract, inputs=inputs)  # type: ignore[call-arg, arg-type]
                 else:
                     quantiles = self.push_value(series, time, values[0], inputs)
             except RejectedBar as error:

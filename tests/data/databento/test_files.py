@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support.dbn import ZN_IDS, as_trades, bar, fixed, header, mapping, trade, write, zn_roll
 
+from support.dbn import ZN_IDS, as_trades, bar, fixed, header, mapping, trade, write, zn_roll
 from tickcast.data.databento.files import read_dbn
 from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, parse_time
 from tickcast.data.report import Report

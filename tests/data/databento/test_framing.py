@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import zstandard
-from support.dbn import ZN_IDS, encode, header, write, zn_roll
 
+from support.dbn import ZN_IDS, encode, header, write, zn_roll
 from tickcast.data.databento.files import read_dbn
 from tickcast.data.databento.framing import Framer, Run, is_dbn
 from tickcast.data.report import Report

@@ -3,9 +3,9 @@ import orjson
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support.dbn import ZN_IDS, as_trades, bar, header, write, zn_roll
 
 import tickcast as tc
+from support.dbn import ZN_IDS, as_trades, bar, header, write, zn_roll
 from tickcast.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
