@@ -12,6 +12,14 @@ from numba.core.registry import CPUDispatcher
 
 
 class _Library(codegen.JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        # The loops here are short, and those that matter are vectorized by hand. Asked for small code,
+        # LLVM does not unroll them, which is faster both to compile and to run.
+        for function in module.functions:
+            if function.blocks:
+                function.attributes.add("optsize")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 

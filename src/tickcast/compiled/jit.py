@@ -24,7 +24,7 @@ _INNER = {"nopython": True, "no_cpython_wrapper": True, **_OPTIONS}
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that only other compiled code calls."""
-    return cast(_Function, Deferred(function, **_INNER))
+    return cast(_Function, Deferred(function, forceinline=False, **_INNER))
 
 
 def inline(function: _Function) -> _Function:

@@ -14,6 +14,11 @@ def _ready(x: Any) -> bool:
     return type(x) is np.ndarray and x.dtype == _FLOAT32 and x.flags.c_contiguous and x.flags.aligned
 
 
+def fits(x: Any, shape: tuple[int, ...]) -> bool:
+    """The quickest test that `x` can be used as it is, to read or to write."""
+    return type(x) is np.ndarray and x.shape == shape and x.dtype is _FLOAT32 and x.flags.carray
+
+
 def as_floats(name: str, values: Any, **sizes: int | None) -> F32:
     """`values` as a contiguous float32 array with an axis for each of `sizes`; None is any length."""
     x = values if _ready(values) else _converted(name, values)

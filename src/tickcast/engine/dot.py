@@ -75,17 +75,14 @@ def emit_dot(builder: Any, path: str, sums: Any, quad: Any, weights: Any) -> Any
 
 
 @intrinsic
-def dot(_: Any, sums: Any, codes: Any, column: Any, weights: Any, panel: Any) -> Any:
-    """`sums` plus the quad at `column` of each row of `codes` times a group of lanes of weights.
-
-    The weights of the tile's first group are at `weights`, and each next group's `panel` bytes further.
-    """
+def dot(_: Any, sums: Any, codes: Any, column: Any, weights: Any) -> Any:
+    """`sums` plus the quad at `column` of each row of `codes` times a quad of `weights` for each lane."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        before, source, at, first, distance = values
+        before, source, at, start = values
         quads = [builder.load(address(builder, source, row, at, INT)) for row in range(sums.rows)]
-        starts = [builder.gep(first, [builder.mul(distance, distance.type(i))]) for i in range(sums.groups)]
-        groups = [builder.load(builder.bitcast(start, INTS.as_pointer()), align=64) for start in starts]
+        first = builder.bitcast(start, INTS.as_pointer())
+        groups = [builder.load(builder.gep(first, [INT(i)]), align=64) for i in range(sums.groups)]
 
         def part(row: int, group: int) -> Any:
             own = builder.bitcast(builder.extract_value(before, row * sums.groups + group), INTS)
@@ -93,4 +90,4 @@ def dot(_: Any, sums: Any, codes: Any, column: Any, weights: Any, panel: Any) ->
 
         return assemble(builder, sums, part)
 
-    return sums(sums, codes, types.int64, weights, types.int64), emit
+    return sums(sums, codes, types.int64, weights), emit

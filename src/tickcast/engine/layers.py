@@ -160,7 +160,7 @@ def gated_residual(
 ) -> None:
     """The gated residual network. `context` is already projected, and includes the first bias."""
     hidden = view(scratch.hidden)
-    add_product(count, layer.linear, x, context, hidden, False)
+    add_product(count, layer.linear, x, context, hidden)
     _elu(count, hidden, layer.linear.outputs)
     quantize(count, hidden, layer.linear.outputs)
     gate(count, layer.gate, hidden, x, scratch, out)
@@ -211,7 +211,7 @@ def quantiles(layer: QuantileHead, x: Rows, scratch: Scratch, out: F32) -> bool:
     """Write one origin's quantiles to the caller's array, and tell whether they are finite."""
     count, width = layer.horizon, layer.linear.outputs
     raw, result = view(scratch.scores), view(scratch.gates)
-    add_product(count, layer.linear, x, view(layer.bias), raw, False)
+    add_product(count, layer.linear, x, view(layer.bias), raw)
     finite = True
     for row in range(count):
         own = below(raw, row)

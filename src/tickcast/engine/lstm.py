@@ -12,10 +12,11 @@ from tickcast.compiled.struct import F32
 from tickcast.engine.checks import as_floats
 from tickcast.engine.memory import Arena
 from tickcast.engine.packing import Packer
-from tickcast.engine.planning import new_gates, new_lstm_states
+from tickcast.engine.planning import new_lstm_states
 from tickcast.engine.products import quantized_width
 from tickcast.engine.quantize import quantize_tensors
 from tickcast.engine.stack import PROGRESS, Blocks, Call, Stack, run_stack
+from tickcast.engine.sync import WORDS_APART
 from tickcast.engine.threads import offer, threads_for
 from tickcast.errors import ConfigError, InputError
 
@@ -24,6 +25,8 @@ _BLOCK_ROWS = 60
 _BLOCK_SERIES = 12
 _FOLLOWING_ROWS = 6  # in a block that the next layer waits for, on another thread
 _THREAD_WORK = 8_000_000  # multiply-adds that make a second thread worth waking
+
+_calls = np.zeros(WORDS_APART, np.int64)  # what idle helpers watch
 
 
 @functools.lru_cache(256)
@@ -134,20 +137,21 @@ class Int8LSTM:
         out = np.empty((outer, inner, self._width), np.float32)
         spare = np.empty_like(out) if self.bidirectional and self.num_layers > 1 else out
         board = np.zeros(PROGRESS + batch * len(self._layers), np.int64)
+        job = call, board, x, out, spare, state, _calls if threads > 1 else None
         if threads > 1:
-            offer([functools.partial(self._take_tasks, call, board, x, out, spare, state)] * (threads - 1))
-        if not self._take_tasks(call, board, x, out, spare, state):
+            offer([functools.partial(self._take_tasks, *job, True)] * (threads - 1))
+        if not self._take_tasks(*job, False):
             raise InputError("x must be finite: it holds NaN or Inf")
         return out
 
-    def _take_tasks(self, call: Call, *arrays: NDArray[Any] | None) -> bool:
+    def _take_tasks(self, call: Call, *job: Any) -> bool:
         if not hasattr(self._local, "blocks"):
             arena, layer = Arena(), self._layers[0]
             self._local.blocks = Blocks(
                 inputs=arena.buffer(_BLOCK_ROWS, quantized_width(max(self.input_size, self._width))),
                 carried=new_lstm_states(arena, layer, _BLOCK_SERIES),
                 states=new_lstm_states(arena, layer, _BLOCK_ROWS),
-                gates=new_gates(arena, layer, _BLOCK_ROWS, _BLOCK_SERIES),
+                gates=arena.buffer(_BLOCK_ROWS, layer.input.outputs),
                 zeros=arena.zeros((layer.width,)),
             )
-        return run_stack.native(self._stack.address, call.address, self._local.blocks.address, *arrays)
+        return run_stack.native(self._stack.address, call.address, self._local.blocks.address, *job)

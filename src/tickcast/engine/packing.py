@@ -1,6 +1,7 @@
 """From a model file's INT8 tensors, which are untrusted, to the layout that this CPU's kernels read."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tickcast.engine.products import MAX_CODE, Linear, quantized_width
 from tickcast.engine.recurrence import GATES, LSTMLayer
 from tickcast.engine.rows import Buffer
 from tickcast.engine.tft import Network
+from tickcast.engine.tiles import STRIP
 from tickcast.engine.vector import LANES, padded
 from tickcast.errors import ModelError
 from tickcast.files import checked
@@ -22,13 +24,19 @@ from tickcast.files import checked
 Array = NDArray[Any]
 
 
-def _pad_parts(x: Array, parts: Sequence[int]) -> Array:
-    """`x` with each part of its first axis padded to whole groups of lanes."""
-    out = np.zeros((sum(map(padded, parts)), *x.shape[1:]), x.dtype)
-    source = target = 0
-    for size in parts:
-        out[target : target + size] = x[source : source + size]
-        source, target = source + size, target + padded(size)
+def _side_by_side(*parts: int) -> Array:
+    """The output in each lane, where each of these parts of a layer is padded. Padding is -1."""
+    lanes = [np.arange(padded(size)) for size in parts]
+    starts = accumulate(parts, initial=0)
+    return np.concatenate(
+        [np.where(at < size, start + at, -1) for at, size, start in zip(lanes, parts, starts, strict=False)]
+    )
+
+
+def _arranged(x: Array, order: Array) -> Array:
+    """The rows of `x` in this order, with zeros for padding."""
+    out = x[order]
+    out[order < 0] = 0
     return out
 
 
@@ -54,22 +62,20 @@ class Packer:
             raise ModelError(f"the tensor {name} has a code below -{MAX_CODE} or a negative scale")
         return codes, scales
 
-    def matrix(
-        self, weight: str, bias: str | None, inputs: int, parts: Sequence[int], gain: float = 1.0
-    ) -> Linear:
-        """A product whose outputs are `parts`, each padded, and multiplied by `gain`."""
-        codes, scales = (_pad_parts(x, parts) for x in self.codes(weight, sum(parts), inputs))
+    def matrix(self, weight: str, bias: str | None, inputs: int, order: Array, gain: float = 1.0) -> Linear:
+        """A product whose outputs are laid out in this order, and multiplied by `gain`."""
+        channels = int(order.max()) + 1
+        codes, scales = (_arranged(x, order) for x in self.codes(weight, channels, inputs))
         outputs, quads = len(codes), padded(inputs, QUAD) // QUAD
         wide = np.zeros((outputs, quads * QUAD), np.int8)
         wide[:, :inputs] = codes
-        added = _pad_parts(self.floats(bias, sum(parts)), parts) if bias else np.zeros(0)
+        strips = [wide[at : at + STRIP].view(np.int32).T.ravel() for at in range(0, outputs, STRIP)]
+        added = _arranged(self.floats(bias, channels), order) if bias else np.zeros(0)
         return Linear(
             inputs=padded(inputs),
             outputs=outputs,
             quads=quads,
-            weights=self.arena.keep(
-                wide.view(np.int32).reshape(-1, LANES, quads).swapaxes(1, 2), np.int32
-            ).view(np.int8),
+            weights=self.arena.keep(np.concatenate(strips), np.int32),
             offsets=self.arena.keep(-ZERO_POINT * codes.sum(1, np.int32), np.int32),
             scales=self.arena.keep(scales * (gain / MAX_CODE)),
             bias=self.arena.keep(added * gain),
@@ -77,11 +83,11 @@ class Packer:
 
     def linear(self, name: str, inputs: int, *parts: int, gain: float = 1.0) -> Linear:
         """An `nn.Linear`."""
-        return self.matrix(f"{name}.weight", f"{name}.bias", inputs, parts, gain)
+        return self.matrix(f"{name}.weight", f"{name}.bias", inputs, _side_by_side(*parts), gain)
 
     def lstm(self, pattern: str, inputs: int, hidden: int) -> LSTMLayer:
         """An LSTM layer, whose tensors are `pattern` filled with weight_ih, weight_hh and bias."""
-        gates = [hidden] * GATES
+        gates = _side_by_side(*[hidden] * GATES).reshape(GATES, -1, LANES).swapaxes(0, 1).ravel()
         return LSTMLayer(
             width=padded(hidden),
             cell=quantized_width(hidden),
@@ -157,7 +163,7 @@ class Packer:
         return QuantileHead(
             levels=c.num_quantiles,
             horizon=c.prediction_horizon,
-            linear=self.matrix("head.linear.weight", None, c.hidden_dim, [c.num_quantiles]),
+            linear=self.matrix("head.linear.weight", None, c.hidden_dim, _side_by_side(c.num_quantiles)),
             bias=self.buffer(self.floats("head.bias", c.prediction_horizon, c.num_quantiles)),
             central=self.arena.keep_padded(level[0] == c.center),
             outward=self.arena.keep_padded(1.0 * (above | (term == c.center)) - under),
@@ -197,7 +203,7 @@ class Packer:
             selection_context=self.gated_residual("selection_context", hidden, hidden),
             enrichment_context=self.gated_residual("enrichment_context", hidden, hidden),
             contexts=[
-                self.matrix(f"{name}.context.weight", f"{name}.linear.bias", hidden, [hidden])
+                self.matrix(f"{name}.context.weight", f"{name}.linear.bias", hidden, _side_by_side(hidden))
                 for name in ("historical.scores", "known.scores", "enrichment")
             ],
         )

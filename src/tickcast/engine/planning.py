@@ -6,7 +6,7 @@ from tickcast.engine.attention import Memory, Scores
 from tickcast.engine.layers import Scratch
 from tickcast.engine.memory import Arena
 from tickcast.engine.products import quantized_width
-from tickcast.engine.recurrence import GATES, Gates, LSTMLayer
+from tickcast.engine.recurrence import LSTMLayer
 from tickcast.engine.rows import Buffer
 from tickcast.engine.sync import WORDS_APART
 from tickcast.engine.tft import Engine, Network
@@ -47,18 +47,12 @@ def new_state(net: Network) -> State:
     return State(floats=floats, contexts=contexts, hidden=hidden, cell=cell, memory=memory)
 
 
-def new_gates(arena: Arena, layer: LSTMLayer, rows: int, series: int) -> Gates:
-    """Working memory for `recur`."""
-    width = GATES * layer.width
-    return Gates(of_inputs=arena.buffer(rows, width), whole=arena.buffer(series, width))
-
-
 def new_lstm_states(arena: Arena, layer: LSTMLayer, rows: int) -> Buffer:
     """Rows that each hold a quantized hidden state, then a cell state."""
     return arena.buffer(rows, layer.cell + layer.width)
 
 
-def _new_workspace(net: Network, rows: int, series: int, origins: int) -> Workspace:
+def _new_workspace(net: Network, rows: int, series: int) -> Workspace:
     arena, attention, lstm = Arena(), net.attention, net.encoder[0]
     inputs = max(selection.inputs.padded for selection in (net.static, net.historical, net.known))
     levels, scores = net.head.linear.outputs, attention.slots + attention.steps
@@ -75,7 +69,7 @@ def _new_workspace(net: Network, rows: int, series: int, origins: int) -> Worksp
             scores=activations(inputs, levels),
             zeros=arena.zeros((max(net.width, levels, scores),)),
         ),
-        gates=new_gates(arena, lstm, rows, origins),
+        gates=arena.buffer(rows, lstm.input.outputs),
         scores=Scores(
             own_keys=arena.zeros((attention.key_width, attention.steps)),
             absent=arena.zeros((attention.slots,)),
@@ -103,7 +97,7 @@ def new_engine(net: Network) -> Engine:
     state = sum(height * width for height, width in _state_shapes(net))
     series = min(_BLOCK_SERIES, origins, max(1, _SPARE_FLOATS // state))
     rows = max(_BLOCK_ROWS, origins * horizon)
-    workspaces = [_new_workspace(net, rows, series, origins) for _ in range(max(2, CORES))]
+    workspaces = [_new_workspace(net, rows, series) for _ in range(max(2, CORES))]
     return Engine(
         network=net,
         block_rows=_BLOCK_ROWS,

@@ -6,7 +6,7 @@ a result never depends on the other rows of a batch.
 """
 
 from tickcast.compiled.jit import inline, kernel
-from tickcast.compiled.struct import F32, I8, I32, Struct, shifted
+from tickcast.compiled.struct import F32, I32, Struct, shifted
 from tickcast.engine.activations import ROUNDER
 from tickcast.engine.dot import QUAD, ZERO_POINT, dot
 from tickcast.engine.rows import (
@@ -20,8 +20,18 @@ from tickcast.engine.rows import (
     store_bytes,
     store_part,
 )
-from tickcast.engine.tiles import over_rows, over_tiles
-from tickcast.engine.vector import LANES, absolute, fma, largest, maximum, padded, to_float
+from tickcast.engine.tiles import STRIP, over_rows, over_tiles
+from tickcast.engine.vector import (
+    LANES,
+    Vector,
+    absolute,
+    add_integers,
+    fma,
+    largest,
+    maximum,
+    padded,
+    to_float,
+)
 
 MAX_CODE = 127
 _CODES = LANES  # floats from the end of a row's own to its first code; the largest magnitude fills them
@@ -34,12 +44,12 @@ def quantized_width(width: int) -> int:
 
 
 class Linear(Struct):
-    """An INT8 weight matrix, in panels of 16 outputs."""
+    """An INT8 weight matrix, in strips of `STRIP` outputs that are each read straight through."""
 
     inputs: int  # padded
     outputs: int  # padded
     quads: int  # of inputs
-    weights: I8  # [outputs/16, quads, 16, 4]
+    weights: I32  # [strips, quads, outputs of the strip], four codes in each
     offsets: I32  # [outputs] the sums' first value, which undoes the zero point
     scales: F32  # [outputs] from a sum to a float, for a row whose largest magnitude is 1
     bias: F32  # [outputs], or empty if the caller always has something else to add
@@ -58,31 +68,43 @@ def quantize(x: Rows, width: int) -> None:
         store_bytes(x, width + _CODES + column // QUAD, fma(x[column], gain, ROUNDER + ZERO_POINT))
 
 
-@over_tiles
-def _int8_tile(done: int, layer: Linear, x: Rows, addend: Rows, out: Rows, backward: bool) -> None:
-    column = layer.outputs - done - out.columns if backward else done
+@inline
+def product_tile(layer: Linear, x: Rows, column: int, addend: Rows) -> Vector:
+    """The tile at `column` of addend + x @ weights.T, where `x` is quantized."""
     quads, codes = layer.quads, beside(x, layer.inputs + _CODES)
-    weights = shifted(layer.weights, column * quads * QUAD)
-    sums = repeated(layer.offsets, column, out)
-    for quad in range(quads):
-        sums = dot(sums, codes, quad, shifted(weights, quad * QUAD * LANES), quads * QUAD * LANES)
-    scales = spread(x, layer.inputs) * repeated(layer.scales, column, out)
-    out[column] = fma(to_float(sums), scales, addend[column])
+    strip = column - column % STRIP
+    weights = shifted(layer.weights, strip * quads + column - strip)
+    apart = min(STRIP, layer.outputs - strip)
+    sums, quad = repeated(layer.offsets, column, addend), 0
+    if x.height == 1:  # one row has too few sums to keep the multipliers busy, so it takes two sets
+        others = filled(addend, 0.0)
+        while quad + 1 < quads:
+            sums = dot(sums, codes, quad, shifted(weights, quad * apart))
+            others = dot(others, codes, quad + 1, shifted(weights, (quad + 1) * apart))
+            quad += 2
+        sums = add_integers(sums, others)
+    while quad < quads:
+        sums = dot(sums, codes, quad, shifted(weights, quad * apart))
+        quad += 1
+    scales = spread(x, layer.inputs) * repeated(layer.scales, column, addend)
+    return fma(to_float(sums), scales, addend[column])
+
+
+@over_tiles
+def _product(column: int, layer: Linear, x: Rows, addend: Rows, out: Rows) -> None:
+    out[column] = product_tile(layer, x, column, addend)
 
 
 @inline
-def add_product(count: int, layer: Linear, x: Rows, addend: Rows, out: Rows, backward: bool) -> None:
-    """out = addend + x @ weights.T, on `count` quantized rows.
-
-    `backward` goes through the weights from the end, where the cache still holds those of the last pass.
-    """
-    _int8_tile(count, layer.outputs, layer, x, addend, out, backward)
+def add_product(count: int, layer: Linear, x: Rows, addend: Rows, out: Rows) -> None:
+    """out = addend + x @ weights.T, on `count` quantized rows."""
+    _product(count, layer.outputs, layer, x, addend, out)
 
 
 @inline
 def linear(count: int, layer: Linear, x: Rows, out: Rows) -> None:
     """out = bias + x @ weights.T, on `count` quantized rows."""
-    add_product(count, layer, x, rows(layer.bias, 0), out, False)
+    add_product(count, layer, x, rows(layer.bias, 0), out)
 
 
 @over_tiles

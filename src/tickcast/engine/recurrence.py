@@ -3,16 +3,16 @@
 from tickcast.compiled.jit import kernel
 from tickcast.compiled.struct import Struct
 from tickcast.engine.activations import sigmoid, tanh
-from tickcast.engine.products import Linear, add_product, linear, quantize
-from tickcast.engine.rows import Buffer, Rows, beside, every, view
-from tickcast.engine.tiles import over_rows
-from tickcast.engine.vector import LANES, fma
+from tickcast.engine.products import Linear, linear, product_tile, quantize
+from tickcast.engine.rows import Rows, every, narrow
+from tickcast.engine.tiles import STRIP, over_strips
+from tickcast.engine.vector import fma, groups
 
 GATES = 4
 
 
 class LSTMLayer(Struct):
-    """Outputs are the write, forget, candidate and output gates, each padded to `width`."""
+    """Each strip of outputs is the write, forget, candidate and output gates of 16 units."""
 
     width: int  # padded hidden size
     cell: int  # in a row of states, the column of the cell state; the hidden state comes first
@@ -20,35 +20,27 @@ class LSTMLayer(Struct):
     recurrent: Linear
 
 
-class Gates(Struct):
-    """Working memory of the recurrence."""
-
-    of_inputs: Buffer  # [rows, 4 * width] the inputs' share, for all steps
-    whole: Buffer  # [series, 4 * width] of one step
-
-
-@over_rows
-def _cell(gates: Rows, width: int, before: Rows, cell: Rows, hidden: Rows) -> None:
-    for unit in range(0, width, LANES):
-        written = sigmoid(gates[unit]) * tanh(gates[2 * width + unit])
-        cell[unit] = fma(sigmoid(gates[width + unit]), before[unit], written)
-    # A loop of its own: each pass then waits less on itself, and more passes overlap.
-    for unit in range(0, width, LANES):
-        hidden[unit] = sigmoid(gates[3 * width + unit]) * tanh(cell[unit])
+@over_strips
+def _step(done: int, layer: LSTMLayer, backward: bool, before: Rows, of_inputs: Rows, after: Rows) -> None:
+    column = layer.recurrent.outputs - STRIP - done if backward else done
+    write, forget, candidate, output = groups(product_tile(layer.recurrent, before, column, of_inputs))
+    unit, at = column // GATES, layer.cell
+    cell = fma(sigmoid(forget), narrow(before)[at + unit], sigmoid(write) * tanh(candidate))
+    narrow(after)[at + unit] = cell
+    narrow(after)[unit] = sigmoid(output) * tanh(cell)
 
 
 @kernel
-def recur(series: int, steps: int, layer: LSTMLayer, x: Rows, state: Rows, gates: Gates, out: Rows) -> None:
+def recur(series: int, steps: int, layer: LSTMLayer, x: Rows, state: Rows, gates: Rows, out: Rows) -> None:
     """Run `steps` rows of each series from its row of `state`, and give the state after every row.
 
     `x` and `out` hold all steps of the first series, then those of the next. `x` and the hidden states
-    are quantized; the cell states stay in FP32.
+    are quantized; the cell states stay in FP32. `gates` is working memory, with a row for each of `x`.
     """
-    of_inputs, whole = view(gates.of_inputs), view(gates.whole)
-    linear(series * steps, layer.input, x, of_inputs)
+    linear(series * steps, layer.input, x, gates)
     for step in range(steps):
         after = every(out, step, steps)
-        add_product(series, layer.recurrent, state, every(of_inputs, step, steps), whole, step % 2 == 1)
-        _cell(series, whole, layer.width, beside(state, layer.cell), beside(after, layer.cell), after)
+        # Every other step starts from the last weights, which the cache still holds.
+        _step(series, layer.recurrent.outputs, layer, step % 2 == 1, state, every(gates, step, steps), after)
         quantize(series, after, layer.width)
         state = after

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_getattr
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from tickcast.compiled.struct import F32, Struct
 from tickcast.engine.vector import (
@@ -64,13 +64,12 @@ class _RowsAttribute(AttributeTemplate):
     key = RowsType
 
     def generic_resolve(self, kind: RowsType, name: str) -> Any:
-        return {"data": _POINTER, "stride": types.int64, "columns": types.int64}.get(name)
+        return {"data": _POINTER, "stride": types.int64, "height": types.int64}.get(name)
 
 
 lower_getattr(RowsType, "data")(lambda context, builder, kind, x: builder.extract_value(x, 0))
 lower_getattr(RowsType, "stride")(lambda context, builder, kind, x: builder.extract_value(x, 1))
-lower_getattr(RowsType, "columns")(lambda context, builder, kind, x: _INDEX(kind.tile.groups * LANES))
-lower_cast(RowsType, RowsType)(lambda context, builder, source, target, x: x)
+lower_getattr(RowsType, "height")(lambda context, builder, kind, x: _INDEX(kind.tile.rows))
 
 
 def address(builder: Any, x: Any, row: Any, column: Any, kind: Any = FLOATS, group: int = 0) -> Any:
@@ -158,6 +157,12 @@ def beside(_: Any, x: Any, column: Any) -> Any:
         return builder.insert_value(values[0], address(builder, values[0], 0, values[1], ir.FloatType()), 0)
 
     return x(x, types.int64), emit
+
+
+@intrinsic
+def narrow(_: Any, x: Any) -> Any:
+    """The same rows, moving tiles of the same height that are one group of lanes wide."""
+    return RowsType(VectorType(x.tile.rows, 1))(x), lambda context, builder, _, values: values[0]
 
 
 @intrinsic

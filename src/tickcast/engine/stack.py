@@ -9,7 +9,7 @@ from tickcast.compiled.jit import entry, kernel
 from tickcast.compiled.struct import F32, I64, Struct, given
 from tickcast.engine.layers import MAX_FLOAT
 from tickcast.engine.products import copy, copy_in, copy_out, quantize
-from tickcast.engine.recurrence import Gates, LSTMLayer, recur
+from tickcast.engine.recurrence import LSTMLayer, recur
 from tickcast.engine.rows import Buffer, Rows, below, beside, every, rows, view
 from tickcast.engine.sync import WORDS_APART, give_way, increment, read, write
 from tickcast.engine.vector import LANES, within
@@ -18,7 +18,9 @@ from tickcast.engine.vector import LANES, within
 NEXT_TASK, FINISHED, REFUSED = 0, WORDS_APART, WORDS_APART + 1
 PROGRESS = 2 * WORDS_APART
 
-_SPINS = 20_000  # looks at a word, about 10 µs, between offers of the core to other threads
+_SPINS = 20_000  # looks at a word, about 5 µs, between offers of the core to other threads
+_LINGER = 40  # such rounds
+_FOREVER = 1 << 62
 
 
 class Stack(Struct):
@@ -38,7 +40,7 @@ class Blocks(Struct):
     inputs: Buffer
     carried: Buffer  # the states that a block starts from
     states: Buffer  # after every row
-    gates: Gates
+    gates: Buffer
     zeros: F32
 
 
@@ -52,8 +54,8 @@ class Call(Struct):
 
 
 @kernel
-def _wait(board: I64, word: int, least: int) -> None:
-    while True:
+def _wait(board: I64, word: int, least: int, rounds: int) -> None:
+    for _ in range(rounds):
         for _ in range(_SPINS):
             if read(board, word) >= least:
                 return
@@ -100,14 +102,19 @@ def _run_task(
     for start in range(0, call.length, call.block_steps):
         steps = min(call.block_steps, call.length - start)
         for under in range(max(0, level - 1) * directions, level * directions):
-            _wait(board, PROGRESS + under * blocks + block, start + steps if directions == 1 else call.length)
+            _wait(
+                board,
+                PROGRESS + under * blocks + block,
+                start + steps if directions == 1 else call.length,
+                _FOREVER,
+            )
         for i in range(series):
             source = _sequence(stack, call, x, width, first + i, direction == 1)
             copy_in(steps, below(source, start), width, below(inputs, i * steps))
         if level == 0 and not _finite(series * steps, inputs, width):
             write(board, REFUSED, 1)
         quantize(series * steps, inputs, layer.input.inputs)
-        recur(series, steps, layer, inputs, carried, work.gates, states)
+        recur(series, steps, layer, inputs, carried, view(work.gates), states)
         copy(series, every(states, steps - 1, steps), layer.cell + layer.width, carried)
         for i in range(series):
             target = _sequence(stack, call, out, directions * hidden, first + i, direction == 1)
@@ -123,20 +130,38 @@ def _run_task(
 
 @entry
 def run_stack(
-    stack: Stack, call: Call, work: Blocks, board: I64, x: F32, out: F32, spare: F32, state: F32
+    stack: Stack,
+    call: Call,
+    work: Blocks,
+    board: I64,
+    x: F32,
+    out: F32,
+    spare: F32,
+    state: F32,
+    calls: I64,
+    helping: bool,
 ) -> bool:
     """Take tasks until none is left, wait for the other threads' too, and tell whether `x` was finite.
 
     Layers write `out` and `spare` in turn, ending on `out`. With one direction they may be one array.
+    `calls` counts the calls that have wanted helpers; it is None for one that does not.
     """
+    if given(calls) and not helping:
+        increment(calls, 0)
     per_level = stack.directions * -(-call.batch // call.block_series)
     tasks = stack.depth * per_level
-    task = increment(board, NEXT_TASK)
+    task, so_far = increment(board, NEXT_TASK), 0
     while task < tasks:
         level = task // per_level
         source, target = (out, spare) if (stack.depth - level) % 2 == 0 else (spare, out)
         _run_task(stack, call, work, board, task, source if level else x, target, state)
+        so_far = read(calls, 0) if helping else 0
         increment(board, FINISHED)
         task = increment(board, NEXT_TASK)
-    _wait(board, FINISHED, tasks)
+    if helping:
+        # Waking a sleeping thread takes a fifth of a short call, so stay awake a while for the next.
+        # Staying here also leaves the GIL to the caller.
+        _wait(calls, 0, so_far + 1, _LINGER)
+    else:
+        _wait(board, FINISHED, tasks, _FOREVER)
     return read(board, REFUSED) == 0

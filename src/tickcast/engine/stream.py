@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tickcast.compiled.struct import F32, addresses
 from tickcast.config import TFTConfig
-from tickcast.engine.checks import as_buffer, as_floats, as_output
+from tickcast.engine.checks import as_buffer, as_floats, as_output, fits
+from tickcast.engine.embedded import STREAM_TYPE, Handle
 from tickcast.engine.planning import new_state
 from tickcast.engine.tft import Engine, advance
 from tickcast.engine.threads import threads_for, together
@@ -23,16 +24,30 @@ _MAX_SEEN = 1 << 62
 _MAX_STATE = 1e15  # far beyond any real state, and too small for its square to overflow
 
 
+class Shapes(NamedTuple):
+    """Of a step's arrays."""
+
+    row: tuple[int]
+    future: tuple[int, int]
+    out: tuple[int, int]
+
+
 class Runner:
     """An engine, with what a row and an origin cost on it."""
 
     def __init__(self, config: TFTConfig, engine: Engine) -> None:
         self.config, self.engine = config, engine
+        steps = config.prediction_horizon
+        self.shapes = Shapes(
+            (config.num_historical_features,),
+            (steps, config.num_known_features),
+            (steps, config.num_quantiles),
+        )
         # In multiply-adds, roughly. The margins stand for the work between the products.
         hidden, gates = config.hidden_dim + 32, 8 * config.num_layers
         self.row_cost = hidden * (gates * hidden + 7 * config.num_historical_features)
         step = hidden * ((gates + 9) * hidden + 8 * config.num_known_features + 4 * config.lookback)
-        self.origin_cost = config.prediction_horizon * step
+        self.origin_cost = steps * step
 
     def threads(self, rows: int, origins: int) -> int:
         """How many threads pay for this much work."""
@@ -46,7 +61,9 @@ class Stream:
     A stream may be passed to a Numba function, which can call `stream.step(row, future, out)`.
     """
 
-    def __init__(self, runner: Runner, static: F32) -> None:
+    _numba_type_ = STREAM_TYPE
+
+    def __init__(self, runner: Runner, static: F32 | None) -> None:
         self._runner, c = runner, runner.config
         self._state = new_state(runner.engine.network)
         self._states = addresses([self._state])
@@ -55,6 +72,17 @@ class Stream:
         self._out = {"horizon": c.prediction_horizon, "levels": c.num_quantiles}
         advance(runner.engine.address, self._states, 1, static, None, 0, None, 0, None, None)
         self._advance = partial(advance.native, runner.engine.address, self._states, 1, None)
+        self._handle = Handle(code=advance.address, engine=runner.engine, states=[self._state])
+        self._handle_address = self._handle.address
+
+    def __copy__(self) -> "Stream":
+        """A stream that goes on from the same state by itself, on the same network."""
+        twin = Stream(self._runner, None)
+        _copy_state(self._state, twin._state)
+        return twin
+
+    def __deepcopy__(self, _: Any) -> "Stream":
+        return self.__copy__()
 
     @property
     def seen(self) -> int:
@@ -63,8 +91,12 @@ class Stream:
 
     def step(self, row: ArrayLike, future: ArrayLike, out: F32 | None = None) -> F32:
         """Take `row[F]`, and return the quantiles [H,Q] after it, given `future[H,K]`."""
-        row, future = as_floats("row", row, **self._row), as_floats("future", future, **self._future)
-        out = as_output(out, **self._out)
+        shapes = self._runner.shapes
+        if not (fits(row, shapes.row) and fits(future, shapes.future)):
+            row, future = as_floats("row", row, **self._row), as_floats("future", future, **self._future)
+        out = np.empty(shapes.out, np.float32) if out is None else out
+        if not fits(out, shapes.out):
+            as_output(out, **self._out)
         self._advance(row, 1, future, 1, out, None)
         return out
 

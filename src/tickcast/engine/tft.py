@@ -129,7 +129,7 @@ def _encode(net: Network, work: Workspace, states: list[State], series: int, ste
                 beside(below(carried, i), layer.cell),
             )
         quantize(series, carried, width)
-        recur(series, steps, layer, x, carried, work.gates, out)
+        recur(series, steps, layer, x, carried, view(work.gates), out)
         for i in range(series):
             last = below(out, (i + 1) * steps - 1)
             copy(1, last, width, rows(shifted(states[i].hidden, index * width), 0))
@@ -154,7 +154,7 @@ def _decode(
     select(count, net.known, x, _context(net, work, states, series, each * steps, KNOWN), scratch)
     for index in range(net.layers):
         start, out = every(view(work.encoder[index]), first, apart), view(work.decoder[index])
-        recur(origins, steps, net.decoder[index], x, start, work.gates, out)
+        recur(origins, steps, net.decoder[index], x, start, view(work.gates), out)
         x = out
     _enrich(net, work, states, series, each * steps, x, net.decoder_residual)
 

@@ -19,29 +19,17 @@ from tickcast.engine.vector import LANES, VectorType
 
 Shapes = Sequence[tuple[int, int]]  # rows and groups of lanes; widest first, then tallest
 
-# The sums of a product's tile must stay in registers: AVX-512 has room for 32 groups, Arm for 8 and
-# AVX2 for 8 too. The first shape is for a single row, which needs more sums to hide their latency.
+STRIP = 4 * LANES  # the widest tile
+
+# The sums of a product's tile must stay in registers: AVX-512 has room for 32 groups, the others for 8.
 _ROW_SHAPES: Shapes
 _PRODUCT_SHAPES: Shapes
 if PATH == "avx512-vnni":
     _ROW_SHAPES = ((5, 1), (2, 1), (1, 1))
-    _PRODUCT_SHAPES = (
-        (1, 8),
-        (6, 4),
-        (4, 4),
-        (2, 4),
-        (1, 4),
-        (10, 2),
-        (4, 2),
-        (1, 2),
-        (10, 1),
-        (4, 1),
-        (1, 1),
-    )
+    _PRODUCT_SHAPES = ((6, 4), (4, 4), (2, 4), (1, 4), (10, 2), (4, 2), (1, 2), (10, 1), (4, 1), (1, 1))
 else:
     _ROW_SHAPES = ((2, 1), (1, 1))
     _PRODUCT_SHAPES = ((1, 4), (4, 1), (2, 1), (1, 1))
-_TALL_COLUMNS = _PRODUCT_SHAPES[1][1] * LANES
 
 
 def _first_fit(body: Callable[..., None], shapes: Shapes) -> Any:
@@ -105,18 +93,14 @@ def over_rows(body: Callable[..., None]) -> Callable[..., None]:
     return _named(loop, body)
 
 
-def over_tiles(body: Callable[..., None]) -> Callable[..., None]:
-    """Turn `body(done, *arguments)` into `kernel(count, width, *arguments)`, which covers a matrix.
-
-    It goes strip by strip, so that a strip's weights serve all rows while they are in the nearest cache.
-    `done` is the number of columns in earlier strips.
-    """
-    fit = _first_fit(body, _PRODUCT_SHAPES)
+def _over_shapes(body: Callable[..., None], shapes: Shapes) -> Callable[..., None]:
+    fit = _first_fit(body, shapes)
+    tall_columns = max(shapes, key=lambda shape: (shape[0] > 1, shape[1]))[1] * LANES
 
     def loop(count: int, width: int, *arguments: Any) -> None:
         done = 0
         while done < width:
-            room = width - done if count == 1 else min(width - done, _TALL_COLUMNS)
+            room = width - done if count == 1 else min(width - done, tall_columns)
             row = 0
             while row < count:
                 height, room = fit(row, count - row, room, (done, *arguments))
@@ -124,3 +108,17 @@ def over_tiles(body: Callable[..., None]) -> Callable[..., None]:
             done += room
 
     return _named(loop, body)
+
+
+def over_tiles(body: Callable[..., None]) -> Callable[..., None]:
+    """Turn `body(done, *arguments)` into `kernel(count, width, *arguments)`, which covers a matrix.
+
+    It finishes some columns before the next, so that their weights serve all rows from the nearest
+    cache. `done` is the number of columns that are finished.
+    """
+    return _over_shapes(body, _PRODUCT_SHAPES)
+
+
+def over_strips(body: Callable[..., None]) -> Callable[..., None]:
+    """As `over_tiles`, with tiles that are all one whole strip wide."""
+    return _over_shapes(body, [shape for shape in _PRODUCT_SHAPES if shape[1] * LANES == STRIP])

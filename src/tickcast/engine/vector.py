@@ -173,6 +173,25 @@ def to_float(_: Any, integers: Any) -> Any:
 
 
 @intrinsic
+def add_integers(_: Any, x: Any, y: Any) -> Any:
+    """The sums of lanes that hold int32."""
+    return _function(lambda b, x, y: b.add(b.bitcast(x, INTS), b.bitcast(y, INTS)), x, y)
+
+
+@intrinsic
+def groups(_: Any, x: Any) -> Any:
+    """A tuple of the tile's columns, each one group of lanes wide."""
+    column = VectorType(x.rows, 1)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        parts = cgutils.unpack_tuple(builder, values[0], x.rows * x.groups)
+        columns = [cgutils.pack_array(builder, parts[i :: x.groups]) for i in range(x.groups)]
+        return cgutils.pack_array(builder, columns)
+
+    return types.UniTuple(column, x.groups)(x), emit
+
+
+@intrinsic
 def as_exponent(_: Any, x: Any) -> Any:
     """The float whose exponent field is the low bits of `x`: for n + 127 there, 2 to the n."""
     return _function(lambda b, x: b.shl(b.bitcast(x, INTS), INTS([23] * LANES)), x)

@@ -4,7 +4,6 @@ from tickcast.compiled.jit import kernel
 from tickcast.compiled.struct import F32, I64, Struct
 from tickcast.engine.attention import Memory, Scores
 from tickcast.engine.layers import Scratch
-from tickcast.engine.recurrence import Gates
 from tickcast.engine.rows import Buffer
 from tickcast.engine.sync import give_way, increment, read, thread_id, write
 
@@ -31,7 +30,7 @@ class Workspace(Struct):
     lock: I64
     spare: list[State]  # for cold windows
     scratch: Scratch
-    gates: Gates
+    gates: Buffer  # of the LSTMs
     scores: Scores
     carried: Buffer  # the LSTM states that a block starts from
     encoder: list[Buffer]  # each layer's states after every row
