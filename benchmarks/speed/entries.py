@@ -62,7 +62,7 @@ def window(c: TFTConfig, batch: int = 1) -> Entry:
     calls = {
         OURS: tft.quantize().forward,
         **graph_peers(window_graph(c, tft.tensors(), batch=batch, rows=c.lookback).model(), inputs, 1),
-        **torch_peers(tft, lambda m: m, nn.LSTM, nn.Linear),
+        **torch_peers(tft, lambda m: m, nn.LSTM),
     }
     return Entry(calls, inputs, [calls["PyTorch FP32"](*x) for x in inputs], batch)
 
@@ -79,8 +79,9 @@ def step(c: TFTConfig) -> Entry:
 
         def run(row: torch.Tensor, future: torch.Tensor) -> torch.Tensor:
             nonlocal state
-            state = module.encode(context, row[None], state).state
-            return module.decode(context, future[None], state).quantiles
+            encoded = module.encode(context, row[None], state)
+            state = encoded.state
+            return module.decode(context, future[None], encoded.origins).quantiles
 
         return run
 
@@ -90,7 +91,7 @@ def step(c: TFTConfig) -> Entry:
     graph = step_graph(c, tft.tensors(), batch=1, static=static).model()
     samples = [(row[None], future[None]) for row, future in inputs]
     peers = graph_peers(graph, samples, 1, list(initial_state(c, 1).values()))
-    peers |= torch_peers(tft, stepper, nn.LSTM, nn.Linear)
+    peers |= torch_peers(tft, stepper, nn.LSTM)
     calls = {OURS: tft.quantize().stream(static[0]).step} | {name: batched(f) for name, f in peers.items()}
     expected = tft.forward_sequence(static, *(np.stack(part)[None] for part in zip(*inputs, strict=True)))
     return Entry(calls, inputs, list(expected[0].numpy()))
@@ -120,6 +121,6 @@ def sequence(c: TFTConfig, threads: int = 1) -> Entry:
     calls = {
         OURS: partial(tft.quantize().forward_sequence, static),
         **{name: chunked(call) for name, call in peers.items()},
-        **torch_peers(tft, lambda m: partial(m.forward_sequence, static), nn.Linear),
+        **torch_peers(tft, lambda m: partial(m.forward_sequence, static)),
     }
     return Entry(calls, inputs, [calls["PyTorch FP32"](*x) for x in inputs], SEQUENCE, threads)

@@ -52,7 +52,7 @@ class Speed:
 
 
 def time_calls(call: Callable[..., Any], feed: Iterable[tuple[Any, ...]], seconds: float) -> list[int]:
-    """Nanoseconds of `call(*arguments)` for each of `feed`: at least once, and for at most about `seconds`."""
+    """Nanoseconds of `call(*arguments)` for each of `feed`, until `seconds` have passed."""
     clock, spent = time.perf_counter_ns, []
     stop = clock() + int(seconds * 1e9)
     for arguments in feed:
