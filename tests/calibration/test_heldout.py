@@ -33,3 +33,9 @@ def test_noise_and_a_passing_drift_are_left_alone():
 def test_too_few_outcomes_change_nothing():
     correction = fit_correction(standard(20), np.full((20, 2), 9.0), LEVELS, 2)
     np.testing.assert_allclose(correction.apply(standard(1)), standard(1))
+
+
+def test_a_price_keeps_no_trend_of_the_held_out_span():
+    outcomes = 0.3 + 1.5 * np.random.default_rng(2).standard_normal((40_000, 2))
+    corrected = fit_correction(standard(40_000), outcomes, LEVELS, 2, drifts=True).apply(standard(1))
+    np.testing.assert_allclose(corrected, 1.5 * standard(1), atol=0.04)

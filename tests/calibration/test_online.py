@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from scipy.optimize import isotonic_regression
 from scipy.stats import norm
 
@@ -14,7 +15,7 @@ BASE = norm.ppf(LEVELS)
 HORIZON = 3
 
 
-def track(values, model, *, pace=300, until=0, offset=None):
+def track(values, model, *, pace=300, until=0, offset=None, drifts=False):
     """What is served of a standard normal forecast, as `values` come in."""
     count = len(values)
     rows = Rows.allocate(count, HORIZON, 1, 0)
@@ -24,7 +25,7 @@ def track(values, model, *, pace=300, until=0, offset=None):
     buffers.raw[:] = BASE
     correction = fit_correction(buffers.raw[:1], np.zeros((1, HORIZON)), LEVELS, 4)
     pending = Pending.start(COLUMN, HORIZON, 0, model.pipeline.featurizer.schedules[0].timetable)
-    tracker = Tracker.start(Calibration.of(correction, LEVELS, pace), pending.size)
+    tracker = Tracker.start(Calibration.of(correction, LEVELS, pace, drifts=drifts), pending.size)
     if offset is not None:
         tracker.state.offset[:] = offset
     finisher = Finisher(
@@ -35,7 +36,8 @@ def track(values, model, *, pace=300, until=0, offset=None):
     return buffers.quantiles, tracker
 
 
-def test_coverage_recovers_when_scale_and_skew_jump(model):
+@pytest.mark.parametrize("drifts", [False, True])
+def test_coverage_recovers_when_scale_and_skew_jump(model, drifts):
     rng = np.random.default_rng(0)
     regimes = [
         rng.standard_normal(30_000),
@@ -43,7 +45,7 @@ def test_coverage_recovers_when_scale_and_skew_jump(model):
         0.3 - 0.3 * rng.exponential(1, 30_000),
     ]
     values = np.concatenate(regimes)
-    served, _ = track(values, model)
+    served, _ = track(values, model, drifts=drifts)
     assert (np.diff(served) >= 0).all()
     for step in range(HORIZON):
         covered = np.roll(values, -step - 1)[:, None] <= served[:, step]
@@ -65,3 +67,9 @@ def test_served_quantiles_are_the_weighted_isotonic_projection(model):
         expected = isotonic_regression(BASE + offset[step], weights=1 / tracker.constants.rate[step]).x
         assert (np.diff(expected) == 0).any()
         np.testing.assert_allclose(served[0, step], expected, atol=1e-6)
+
+
+def test_a_price_does_not_chase_noise_in_its_median(model):
+    values = np.random.default_rng(3).standard_normal(20_000)
+    follows, holds = (track(values, model, drifts=drifts)[0][:, 0, 2:7].mean(1) for drifts in (False, True))
+    assert holds.std() < follows.std() / 2

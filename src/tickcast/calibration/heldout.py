@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tickcast.compiled.struct import F64
 from tickcast.errors import ModelError
@@ -53,8 +54,18 @@ class Correction:
         return cls(center, temperature, shift, sparsity)
 
 
-def fit_correction(quantiles: F64, outcomes: F64, levels: Sequence[float], center: int) -> Correction:
-    """Fit on `quantiles[origin, step, level]` and `outcomes[origin, step]`, in time order; NaN is masked."""
+def fit_correction(
+    quantiles: NDArray[np.floating],
+    outcomes: NDArray[np.floating],
+    levels: Sequence[float],
+    center: int,
+    *,
+    drifts: bool = False,
+) -> Correction:
+    """Fit on `quantiles[origin, step, level]` and `outcomes[origin, step]`, in time order; NaN is masked.
+
+    If the target `drifts`, as a price does, the span's own trend is taken out first: it will not last.
+    """
     tau = np.array(levels)
     horizon = outcomes.shape[1]
     temperature, shift, sparsity = (
@@ -69,6 +80,8 @@ def fit_correction(quantiles: F64, outcomes: F64, levels: Sequence[float], cente
             sparsity[step] = _sparsity(np.median(forecast, 0), tau)
         if known.sum() >= _MIN_OUTCOMES:
             spread, error = forecast - forecast[:, center, None], outcome - forecast[:, center, None]
+            if drifts:
+                error = error - np.quantile(error, tau[center])
             temperature[step] = _temperature(spread, error, tau)
             shift[step] = _shift(error - temperature[step] * spread, tau)
     return Correction(center, temperature, shift, sparsity)

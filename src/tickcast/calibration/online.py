@@ -7,6 +7,10 @@ quantiles plus their offsets, and an offset moves by how the *served* quantile f
 
 Rates differ by level, so that tails adapt as fast as the middle. The projection is weighted by their
 inverses to match, which is the same method in rescaled coordinates.
+
+For a price, the part of each move that shifts all levels alike is held back unless the recent misses
+are too one-sided for chance: following each passing trend costs more than all other tracking gains.
+That only slows one direction, which the projection leaves alone, so coverage still converges.
 """
 
 import math
@@ -17,6 +21,9 @@ import numpy as np
 from tickcast.calibration.heldout import Correction
 from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, F64, I64, Struct, shifted
+
+_LEAST_FOLLOWING = 0.1  # the share of a common shift that always goes through
+_CHANCE = 3.0  # standard errors of one-sided misses at which half of it does
 
 
 class Calibration(Struct):
@@ -29,15 +36,28 @@ class Calibration(Struct):
     temperature: F64  # [step]
     shift: F64  # [step, level]
     rate: F64  # [step, level]
+    common_rate: F64  # [step]: of a shift of all levels, per unit of summed miss
+    bias_rate: F64  # [step]: of the running mean of the summed miss
+    chance: F64  # [step]: how large that mean gets by chance; 0 follows every shift
 
     @classmethod
-    def of(cls, correction: Correction, levels: Sequence[float], pace: int) -> "Calibration":
+    def of(cls, correction: Correction, levels: Sequence[float], pace: int, *, drifts: bool) -> "Calibration":
         """Step 1 corrects most of a lasting miss in `pace` bars. Later ones overlap, so take longer."""
-        horizon = len(correction.temperature)
+        steps, tau = np.arange(1, len(correction.temperature) + 1), np.array(levels)
+        speed = 1 / (pace * np.sqrt(steps))
+        rate = correction.sparsity * speed[:, None]
+        variance = (np.minimum.outer(tau, tau) - np.outer(tau, tau)).sum()  # of one outcome's summed miss
         return cls(
-            **{"horizon": horizon, "levels": len(levels), "center": correction.center},
-            **{"level": np.array(levels), "temperature": correction.temperature, "shift": correction.shift},
-            rate=correction.sparsity / (pace * np.sqrt(np.arange(1, horizon + 1))[:, None]),
+            horizon=len(steps),
+            levels=len(tau),
+            center=correction.center,
+            level=tau,
+            temperature=correction.temperature,
+            shift=correction.shift,
+            rate=rate,
+            common_rate=1 / (1 / rate).sum(1),
+            bias_rate=speed,
+            chance=drifts * _CHANCE * np.sqrt(variance * steps * speed / 2),
         )
 
 
@@ -50,6 +70,7 @@ class TrackerState(Struct):
     """One series' offsets, and the forecasts that wait for their outcomes."""
 
     offset: F64  # [step, level]
+    bias: F64  # [step]: the running mean of the summed miss
     served: F32  # [origin in a ring, step, level]
     tracked: I64  # [origin in a ring]: 1 if its outcomes are to move the offsets
 
@@ -69,6 +90,7 @@ class Tracker(Struct):
         shape = constants.horizon, constants.levels
         state = TrackerState(
             offset=np.zeros(shape),
+            bias=np.zeros(shape[0]),
             served=np.zeros((size, *shape), np.float32),
             tracked=np.zeros(size, np.int64),
         )
@@ -85,9 +107,17 @@ def learn(tracker: Tracker, slot: int, step: int, outcome: float, grain: float) 
         served = shifted(state.served, slot * constants.horizon * constants.levels + first)
         offset, rate, level = shifted(state.offset, first), shifted(constants.rate, first), constants.level
         per_grain = 1 / max(grain, 1e-12)
+        total = 0.0
         for k in range(constants.levels):
-            covered = min(max((served[k] - outcome) * per_grain + 0.5, 0.0), 1.0)
-            offset[k] += rate[k] * (level[k] - covered)
+            miss = level[k] - min(max((served[k] - outcome) * per_grain + 0.5, 0.0), 1.0)
+            offset[k] += rate[k] * miss
+            total += miss
+        if constants.chance[step]:
+            state.bias[step] += constants.bias_rate[step] * (total - state.bias[step])
+            doubt = (1 - _LEAST_FOLLOWING) / (1 + (state.bias[step] / constants.chance[step]) ** 4)
+            held_back = doubt * constants.common_rate[step] * total
+            for k in range(constants.levels):
+                offset[k] -= held_back
 
 
 @inline

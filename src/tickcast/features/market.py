@@ -20,14 +20,13 @@ CLOSURE_KINDS = (6 * HOUR, 30 * HOUR)  # up to these: a halt, a night or holiday
 
 BAR_INPUTS = (
     *("return", "previous_return", "move", "size", "position", "upper_wick", "lower_wick", "opening_gap"),
-    *("last_direction", "volume", "elapsed", "after_closure", "new_contract", "tick", "volatility_level"),
-    *("profile", "day_sin", "day_cos", "week_sin", "week_cos"),
+    *("last_direction", "volume", "elapsed", "after_closure", "new_contract", "tick", "profile"),
+    *("day_sin", "day_cos", "volatility_level", "week_sin", "week_cos"),
 )
 KNOWN_INPUTS = (
     *("step", "profile_ahead", "step_profile", "recent_size", "step_volume_profile", "recent_volume"),
     *("closure_share", "step_tick", "step_day_sin", "step_day_cos"),
 )
-_BAR_WIDTH = len(BAR_INPUTS)
 _OUTLIER = 25.0  # a bar counts for at most this many usual ones, so that a bad print soon fades
 RECENT_RATE = 0.15  # weight of the latest day in each time of day's recent activity
 
@@ -51,6 +50,7 @@ class Design(Struct):
     """What all series share: which running means are inputs, and tables that spare a call to libm."""
 
     target: int
+    bar_inputs: int  # the first so many of BAR_INPUTS
     means: int
     signal: I64  # [mean]
     rate: F64  # [mean]
@@ -174,14 +174,14 @@ def _observe(market: Market, rows: Rows, i: int, out: F32) -> tuple[float, float
         2.0 if gap else 0.0,
         2.0 * rows.rolled[i],
         4 * tick / (tick + size_now) - 1,
-        min(max(math.log(size_now / season.typical_size), -1.5), 1.5),
         1.5 * season.log_size_profile[week_slot],
         1.0 * design.day_sin[week_slot],
         1.0 * design.day_cos[week_slot],
+        min(max(math.log(size_now / season.typical_size), -1.5), 1.5),
         0.5 * design.week_sin[week_slot],
         0.5 * design.week_cos[week_slot],
     )
-    for k in range(_BAR_WIDTH):
+    for k in range(design.bar_inputs):
         out[k] = bounded(values[k])
     state.last_return = change
     return size_now, volume_now
@@ -241,5 +241,5 @@ def update_market(market: Market, rows: Rows, count: int) -> None:
     for i in range(count):
         out = shifted(rows.historical, i * rows.width)
         size, volume = _observe(market, rows, i, out)
-        _average(market.design, market.state, size, volume, shifted(out, _BAR_WIDTH))
+        _average(market.design, market.state, size, volume, shifted(out, market.design.bar_inputs))
         _look_ahead(market, rows, i, size, volume)

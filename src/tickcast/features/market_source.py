@@ -20,14 +20,17 @@ LONGEST = 3000  # bars: the longest half-life, given data enough
 SCALE_HALF_LIVES = (10, 60, 600)
 LOG_STEP = 1 / 32  # weekday corrections to the profile are stored as multiples of this
 
+# The compact set leaves out inputs that change over days. They tell the network which day it is in, and
+# it then learns that day's noise.
+_BAR_INPUTS = {"compact": market.BAR_INPUTS[:17], "wide": market.BAR_INPUTS}
 # Half-lives, in bars, of the running means of each signal.
 _MEANS = {
     "compact": {
-        "size": (1.5, 4, 12, 40, 150, 600, 3000),
+        "size": (1.5, 4, 12, 40, 150, 600),
         "move": (8, 120),
-        "volume": (2, 8, 40, 400),
-        "trend": (3, 12, 60, 600),
-        "bounce": (300,),
+        "volume": (2, 8, 40),
+        "trend": (3, 12, 60),
+        "bounce": (60,),
         "position": (5,),
         "still": (60,),
     },
@@ -83,13 +86,14 @@ class MarketSource:
         """The built-in columns. A running mean is named after its half-life in bars."""
         lives = (math.log(0.5) / math.log1p(-rate(life, self.longest)) for _, life in self._means)
         means = (f"{signal}_{life:.4g}" for (signal, _), life in zip(self._means, lives, strict=True))
-        return InputNames(_STATIC_INPUTS, (*market.BAR_INPUTS, *means), market.KNOWN_INPUTS)
+        return InputNames(_STATIC_INPUTS, (*_BAR_INPUTS[self.features], *means), market.KNOWN_INPUTS)
 
     @property
     def memory(self) -> int:
         """Bars after which the running state has forgotten its start."""
         days = math.ceil(4.5 / market.RECENT_RATE)
-        return max(8 * self.longest, days * max(DAY // self.interval, 1))
+        longest = max(life for _, life in self._means)
+        return max(math.ceil(6 / rate(longest, self.longest)), days * max(DAY // self.interval, 1))
 
     def static(self, code: int) -> F32:
         """A series' static inputs: logs, scaled to about 1 across markets."""
@@ -148,6 +152,7 @@ class MarketSource:
         steps = np.log(np.arange(1, self.horizon + 1, dtype=np.float32))
         return market.Design(
             target=self.target,
+            bar_inputs=len(_BAR_INPUTS[self.features]),
             means=len(rates),
             signal=np.array([market.SIGNALS.index(signal) for signal, _ in self._means], np.int64),
             rate=rates,

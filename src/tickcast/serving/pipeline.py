@@ -16,7 +16,7 @@ from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import DataError, TickcastWarning
 from tickcast.features.columns import BOOK
 from tickcast.features.featurizer import Featurizer
-from tickcast.features.rows import TARGETS
+from tickcast.features.rows import PRICE, TARGETS
 from tickcast.features.track import Track, run_length, split_series, stamps_of
 from tickcast.features.units import Units
 from tickcast.serving.finish import Buffers, Finisher, finish
@@ -63,7 +63,8 @@ class Pipeline:
     @cached_property
     def calibration(self) -> Calibration:
         """The calibration's constants for compiled code."""
-        return Calibration.of(self.correction, self.network.config.levels, self.pace)
+        drifts = self.featurizer.target == PRICE
+        return Calibration.of(self.correction, self.network.config.levels, self.pace, drifts=drifts)
 
     def buffers(self, longest: int) -> Buffers:
         """Buffers for series of up to `longest` rows."""

@@ -19,6 +19,7 @@ from tickcast.data.options import ReadOptions, format_time, parse_time
 from tickcast.data.schedule_fit import infer_interval
 from tickcast.errors import ConfigError, DataError, TickcastWarning
 from tickcast.features.fit import fit_featurizer
+from tickcast.features.rows import PRICE
 from tickcast.features.track import split_series, stamps_of
 from tickcast.forecaster.file import TrainingRecord
 from tickcast.forecaster.forecaster import Forecaster, load
@@ -33,7 +34,7 @@ from tickcast.training.validation import HeldOut
 MAX_SERIES = 100_000
 _STOPPING_STEPS = 400_000  # held-out origins times steps, for each validation
 _CALIBRATION_STEPS = 1_500_000
-_PACE = (250, 2000)  # bounds on online calibration's pace, in bars
+_PACE = (250, 4000)  # bounds on online calibration's pace, in bars
 _FINISHING = 0.04  # the share of max_time that is kept for calibration
 _NOT_RECORDED = ("until", "checkpoint", "resume", "init", "progress")
 _FIXED_BY_INIT = (
@@ -99,7 +100,9 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
 
     int8 = trained.network.quantize()
     raw = calibrating.forecasts(int8)
-    correction = fit_correction(raw, calibrating.targets, config.levels, config.center)
+    correction = fit_correction(
+        raw, calibrating.targets, config.levels, config.center, drifts=featurizer.target == PRICE
+    )
     last = int(stamps.max())
     until = last + 1 if fitting.until is None else parse_time(fitting.until)
     pace = int(np.clip(np.median([len(bars) for bars in frames.values()]) // 10, *_PACE))
