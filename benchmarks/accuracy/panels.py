@@ -115,11 +115,11 @@ def q_risk(outcome: np.ndarray, quantiles: np.ndarray) -> str:
     return f"{risk[LEVELS.index(0.5)]:.4f} | {risk[LEVELS.index(0.9)]:.4f} | {risk.mean():.4f}"
 
 
-def run(name: str, case: Case, seeds: list[int], max_time: float) -> None:
+def run(name: str, case: Case, seeds: list[int], limits: dict) -> None:
     """Print the baseline's row, and one for each seed."""
     test = None
     for seed in seeds:
-        options = {"horizon": case.horizon, "levels": LEVELS, "max_time": max_time, **case.options}
+        options = {"horizon": case.horizon, "levels": LEVELS, **limits, **case.options}
         started = time.perf_counter()
         model = tc.fit(case.panel, until=case.until, seed=seed, progress=False, **options)
         fitted = time.perf_counter()
@@ -153,11 +153,13 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--max-time", type=float, default=120, help="seconds for each fit")
+    parser.add_argument("--max-steps", type=int, help="optimiser steps for each fit")
     arguments = parser.parse_args()
+    limits = {"max_time": arguments.max_time, "max_steps": arguments.max_steps}
     print("| Panel | Model | P50 | P90 | Mean, 0.1 to 0.9 | Fit | Predict | Peak memory so far |")
     print("|---" * 8 + "|")
     for name in arguments.cases:
-        run(name, CASES[name](arguments.data), arguments.seeds, arguments.max_time)
+        run(name, CASES[name](arguments.data), arguments.seeds, limits)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """The inputs, center and scale of a panel's target column, as one incremental update.
 
-The center of each step is a linear forecast from *terms*: recent values, running means, and what each
-season held at that step's place in earlier cycles. The scale is linear too, in running absolute
-changes. The network is left with what these miss. Seasons go by the clock, not by counting rows, so a
-missing row shifts nothing. A missing value changes no state.
+The center of each step is a linear forecast from *terms*: recent values, running means, what each
+season held at that step's place in earlier cycles, and the *anomaly*, or how far recent values ran from
+their season. The scale is linear too, in running absolute changes. The network is left with what these
+miss. Seasons go by the clock, not by counting rows, so a missing row shifts nothing. A missing value
+changes no state.
 """
 
 import math
@@ -17,26 +18,33 @@ MEANS = 6
 MEDIUM = 3  # the mean that stands for the current level
 FAST, SLOW, SPREAD = range(3)  # running absolute changes, and the distance from the medium mean
 SIZES = 3
-# What a season keeps at each place in its cycle: the last value, two means of it, and its usual miss.
+# What a season keeps at each place in its cycle: the last value, two means of it, a typical value that
+# outliers barely move, its usual miss, and a count.
 SEASON_RATES = (1.0, 0.3, 0.08)
-_LEVELS = len(SEASON_RATES)
-_MISS, _SEEN = _LEVELS, _LEVELS + 1
-SLOT_WIDTH = _LEVELS + 2
-_MISS_RATE = 0.1
+_LAST, _QUICK, _USUAL, _TYPICAL, _MISS, _SEEN = range(6)
+SLOT_WIDTH = _SEEN + 1
+_MISS_RATE, _TYPICAL_RATE = 0.1, 0.25
+# The anomaly is averaged at several rates and in two ways: in each place's usual misses, and in the
+# target's units with steady places counting the most. The third field is the total of those weights.
+ANOMALIES = 4
+_RELATIVE, _WEIGHTED, _WEIGHT = range(3)
+ANOMALY_WIDTH = _WEIGHT + 1
 
 ROW_INPUTS = ("change", "surprise", "missing", "zero", "elapsed", "unrest", "roughness", "level")
 STEP_INPUTS = ("step", "expected_change", "relative_scale", "distance_to_zero", "gap")
-SEASON_ROW_INPUTS = ("sin", "cos", "surprise")
-SEASON_STEP_INPUTS = ("sin", "cos", "last", "usual", "miss")
+SEASON_ROW_INPUTS = ("sin", "cos", "anomaly", "recent_anomaly")
+SEASON_STEP_INPUTS = ("sin", "cos", "last", "usual", "typical", "miss")
 _ROW, _STEP, _SEASON_ROW, _SEASON_STEP = map(
     len, (ROW_INPUTS, STEP_INPUTS, SEASON_ROW_INPUTS, SEASON_STEP_INPUTS)
 )
 _SHARED_TERMS = LAGS + MEANS + 1  # the last is the unit itself, which stands for a constant
+_LEVELS = _TYPICAL + 1
+_SEASON_TERMS = _LEVELS + 2 * ANOMALIES
 
 
 def term_counts(seasons: int) -> tuple[int, int]:
     """How many terms make a center, and how many more a scale."""
-    return _SHARED_TERMS + 2 * _LEVELS * seasons, SIZES + seasons
+    return _SHARED_TERMS + _SEASON_TERMS * seasons, SIZES + seasons
 
 
 class Design(Struct):
@@ -67,7 +75,7 @@ class PanelState(Struct):
     means: F64
     sizes: F64
     slots: F64  # [slot, SLOT_WIDTH]
-    before: F64  # [season, level]: what the last value's slots held before it
+    anomalies: F64  # [season, rate, ANOMALY_WIDTH]
 
 
 class Panel(Struct):
@@ -102,6 +110,32 @@ def _signed_log(value: float) -> float:
     return math.copysign(math.log1p(abs(value)), value)
 
 
+@inline
+def _anomaly(state: PanelState, season: int, rate: int) -> F64:
+    return shifted(state.anomalies, (season * ANOMALIES + rate) * ANOMALY_WIDTH)
+
+
+@kernel
+def _take_seasonal(
+    design: Design, slot: F64, anomalies: F64, value: float, spread: float, unit: float
+) -> None:
+    """Move one season's anomalies, and the slot that a value falls in."""
+    seen = max(slot[_SEEN], 0.0)
+    plain, anomaly, usual = 1 / (seen + 1), value - slot[_TYPICAL], slot[_MISS] + unit / 4
+    for k in range(ANOMALIES if seen else 0):
+        mean, rate = shifted(anomalies, k * ANOMALY_WIDTH), design.mean_rate[k - 1] if k else 1.0
+        weight = (unit / usual) ** 2 + 1e-9
+        mean[_RELATIVE] += rate * (min(max(anomaly / usual, -4.0), 4.0) - mean[_RELATIVE])
+        mean[_WEIGHT] = (1 - rate) * abs(mean[_WEIGHT]) + rate * weight
+        mean[_WEIGHTED] += rate * weight / mean[_WEIGHT] * (anomaly - mean[_WEIGHTED])
+    held = min(max(anomaly, -0.7 * usual), 0.7 * usual)
+    slot[_TYPICAL] += _TYPICAL_RATE * held if plain < _TYPICAL_RATE else plain * anomaly
+    slot[_MISS] += max(_MISS_RATE, plain) * ((abs(value - slot[_QUICK]) if seen else spread) - slot[_MISS])
+    for k in range(_TYPICAL):
+        slot[k] += max(SEASON_RATES[k], plain) * (value - slot[k])
+    slot[_SEEN] = seen + 1
+
+
 @kernel
 def _take(panel: Panel, value: float, local: int) -> None:
     """Move all running state by one value."""
@@ -124,13 +158,7 @@ def _take(panel: Panel, value: float, local: int) -> None:
     state.lags[0], state.value = state.value, value
     for season in range(design.seasons):
         slot = shifted(state.slots, _slot(design, season, local) * SLOT_WIDTH)
-        seen = max(slot[_SEEN], 0.0)
-        miss = abs(value - slot[1]) if seen else spread
-        slot[_MISS] += max(_MISS_RATE, 1 / (seen + 1)) * (miss - slot[_MISS])
-        for k in range(_LEVELS):
-            state.before[season * _LEVELS + k] = slot[k] if seen else value
-            slot[k] += max(SEASON_RATES[k], 1 / (seen + 1)) * (value - slot[k])
-        slot[_SEEN] = seen + 1
+        _take_seasonal(design, slot, _anomaly(state, season, 0), value, spread, _unit(panel))
 
 
 @kernel
@@ -157,7 +185,8 @@ def _describe(panel: Panel, rows: Rows, i: int, out: F32) -> None:
     for season in range(design.seasons):
         slot, at = _slot(design, season, rows.local[i]), _ROW + MEANS + season * _SEASON_ROW
         out[at], out[at + 1] = design.sin[slot], design.cos[slot]
-        out[at + 2] = bounded(1.5 * _signed_log((value - state.before[season * _LEVELS + 1]) / wide))
+        out[at + 2] = bounded(_anomaly(state, season, 0)[_RELATIVE])
+        out[at + 3] = bounded(1.5 * _anomaly(state, season, ANOMALIES - 1)[_RELATIVE])
 
 
 @kernel
@@ -174,10 +203,13 @@ def _write_terms(panel: Panel, local: int, unit: float, terms: F64) -> None:
         sizes[k] = (state.sizes[k] + panel.floor) / unit
     for season in range(design.seasons):
         slot = shifted(state.slots, _slot(design, season, local) * SLOT_WIDTH)
-        own, seen = shifted(terms, _SHARED_TERMS + 2 * _LEVELS * season), slot[_SEEN] > 0
+        own, seen = shifted(terms, _SHARED_TERMS + _SEASON_TERMS * season), slot[_SEEN] > 0
         for k in range(_LEVELS):
             own[k] = (slot[k] - value) / unit if seen else 0.0
-            own[_LEVELS + k] = (state.before[season * _LEVELS + k] - value) / unit if seen else 0.0
+        for k in range(ANOMALIES):
+            mean = _anomaly(state, season, k)
+            own[_LEVELS + 2 * k] = mean[_RELATIVE] * (slot[_MISS] / unit + 0.25) if seen else 0.0
+            own[_LEVELS + 2 * k + 1] = mean[_WEIGHTED] / unit if seen else 0.0
         sizes[SIZES + season] = (slot[_MISS] + panel.floor) / unit if seen else sizes[SPREAD]
 
 
@@ -214,11 +246,11 @@ def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
                 _slot(design, season, rows.local_times[at]),
                 shifted(out, _STEP + season * _SEASON_STEP),
             )
-            levels = shifted(terms, _SHARED_TERMS + 2 * _LEVELS * season)
+            levels = shifted(terms, _SHARED_TERMS + _SEASON_TERMS * season)
             own[0], own[1] = design.sin[slot], design.cos[slot]
-            own[2] = bounded(1.5 * _signed_log((levels[0] - change) / scale))
-            own[3] = bounded(1.5 * _signed_log((levels[_LEVELS - 1] - change) / scale))
-            own[4] = bounded(2 * math.log(terms[design.center_terms + SIZES + season] / scale + 0.1))
+            for k, level in enumerate((_LAST, _USUAL, _TYPICAL)):
+                own[2 + k] = bounded(1.5 * _signed_log((levels[level] - change) / scale))
+            own[5] = bounded(2 * math.log(terms[design.center_terms + SIZES + season] / scale + 0.1))
     state.expected = rows.center[i * rows.horizon]
 
 

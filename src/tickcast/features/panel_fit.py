@@ -15,7 +15,7 @@ from tickcast.features.panel_seasons import find_seasons
 from tickcast.features.panel_source import LONGEST, Constants, PanelSource
 from tickcast.features.rows import COLUMN, Rows
 
-_SAMPLED_TERMS = 40_000_000  # bounds a fit's memory and time, whatever the panel's size
+_SAMPLED_TERMS = 50_000_000  # bounds a fit's memory and time, whatever the panel's size
 _CHUNK_STEPS = 1 << 16
 _RIDGE = 100.0  # in rows' worth of evidence
 _OWN_WEIGHTS = 500  # sampled origins from which a series has weights of its own

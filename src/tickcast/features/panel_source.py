@@ -93,7 +93,7 @@ class PanelSource:
             **{"count": 0, "value": 0.0, "expected": 0.0},
             **{"lags": np.zeros(panel.LAGS), "means": np.zeros(panel.MEANS), "sizes": np.zeros(panel.SIZES)},
             slots=np.zeros((len(design.sin), panel.SLOT_WIDTH)),
-            before=np.zeros((len(self.seasons), len(panel.SEASON_RATES))),
+            anomalies=np.zeros((len(self.seasons), panel.ANOMALIES, panel.ANOMALY_WIDTH)),
         )
         struct = panel.Panel(
             **{"design": design, "state": state, "terms": np.zeros(design.terms), "stride": 0},

@@ -58,7 +58,8 @@ def _parse(
     values = {name: column.cast(pl.Float64, strict=False) for name, column in cells.items()}
     text = {name: column for name, column in cells.items() if column.dtype == pl.String}
     plain = all(values[name].null_count() == column.null_count() for name, column in text.items())
-    if not plain or options.decimal == "," or table.separator == ";":
+    points_in_doubt = options.decimal == "," or table.separator == ";"
+    if not plain or (points_in_doubt and not any("." in _shown(c.head(100)) for c in text.values())):
         text = {name: _bare(column) for name, column in text.items()}
         for name, mark in _decimal_marks(table, text, options).items():
             values[name] = _to_float(text[name], mark)
@@ -73,6 +74,8 @@ def _parse(
 
 def _bare(cells: pl.Series) -> pl.Series:
     """Without spaces, currency and percent signs, and with null for each spelling of missing."""
+    if cells.str.contains(r"^-?[0-9][0-9.,]*$").all():
+        return cells
     text = cells.str.normalize("NFKC").str.strip_chars()
     text = text.set(text.str.contains(_MISSING).fill_null(False), None)
     # An apostrophe groups thousands in Switzerland, but 112'275 is a Treasury price in 32nds.
@@ -101,7 +104,7 @@ def _shown(text: pl.Series) -> set[str]:
 
 def _decimal_marks(table: Table, text: dict[str, pl.Series], options: ReadOptions) -> dict[str, str]:
     """Each column's decimal mark: as its cells show, else as the file's do, else as the user says."""
-    shown = {name: _shown(column) for name, column in text.items()}
+    shown = {name: _shown(column.unique()) for name, column in text.items()}
     in_file: set[str] = table.habits.setdefault("decimal", set())
     in_file.update(*shown.values())
     usual = next(iter(in_file)) if len(in_file) == 1 else options.decimal

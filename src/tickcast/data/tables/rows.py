@@ -103,7 +103,8 @@ def _conflict(pair: pl.DataFrame) -> str:
     stamp = format_time(pair["time"].cast(pl.Int64)[0])
     return (
         f"{places}: conflicting rows for {rows[0]['series']!r} at {stamp} UTC. "
-        "Give --keep first or --keep last; or --series, if a column tells them apart; or --tz, if clocks went back then"
+        "Give --keep first or --keep last; or --series, if a column tells them apart; "
+        "or --tz, if clocks went back then"
     )
 
 
