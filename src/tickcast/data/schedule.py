@@ -84,7 +84,7 @@ class Schedule:
     @classmethod
     def load(cls, meta: Mapping[str, Any], tensors: Tensors) -> "Schedule":
         """The inverse of `save`, for untrusted input."""
-        tables = {n: checked(tensors, n, np.int32, (None, 2)) for n in cls.TABLES}
+        tables: dict[str, Any] = {n: checked(tensors, n, np.int32, (None, 2)) for n in cls.TABLES}
         schedule = cls(**meta, **tables)
         edges = schedule.windows.ravel()
         if not (

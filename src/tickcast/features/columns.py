@@ -127,7 +127,8 @@ class Group:
     def encode(self, table: pl.DataFrame | Mapping[str, Any]) -> F32:
         """The inputs [row, input] of a frame, or of one row given as a mapping."""
         count = len(table) if isinstance(table, pl.DataFrame) else 1
-        parts = []
+        parts: list[Any] = []
+        values: Any
         for column in self.columns:
             if column.name in table:
                 values = table[column.name] if isinstance(table, pl.DataFrame) else [table[column.name]]

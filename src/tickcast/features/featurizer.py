@@ -92,7 +92,7 @@ class Featurizer:
         if len(schedules) != len(series) + 1 or len({(s.interval, s.months) for s in schedules}) != 1:
             raise ModelError("its schedules do not match its series")
         saved = meta["source"], under("source", tensors)
-        sizes = {"horizon": horizon, "codes": len(schedules)}
+        sizes: dict[str, Any] = {"horizon": horizon, "codes": len(schedules)}
         source: Source
         if target == COLUMN:
             from tickcast.features.panel_source import PanelSource
