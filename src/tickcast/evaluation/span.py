@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -18,6 +19,7 @@ from tickcast.evaluation.fans import Gallery
 from tickcast.evaluation.frames import STAMP, batches, tapes
 from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
 from tickcast.evaluation.tape import Tape, to_score_units
+from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
 from tickcast.serving.pipeline import listed
 
@@ -69,11 +71,13 @@ def score_span(
     for batch in batches(frame):
         usable = {tape.series: tape for tape in tapes(model, batch, since) if _can_score(tape, model)}
         if usable:
-            scorer = _Scorer(model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable)
+            scorer = _Scorer(
+                model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable, booster
+            )
             with warnings.catch_warnings():
                 # Known inputs run out where outcomes do, and at the end of every fold.
                 warnings.filterwarnings("ignore", "the last origins", TickcastWarning)
-                ledgers += scorer.score(gallery, rivals, booster, with_fp32)
+                ledgers += scorer.score(gallery, rivals, with_fp32)
     if not any(ledger.scored.any() for ledger in ledgers):
         raise DataError(
             f"nothing to score from {format_time(since)} on: a series needs known outcomes after that "
@@ -96,10 +100,10 @@ class _Scorer:
     since: int
     stop: int | None
     tapes: dict[str, Tape]
+    booster: Booster | None
 
-    def score(self, gallery: Gallery, rivals: bool, booster: Booster | None, fp32: bool) -> Iterator[Ledger]:
+    def score(self, gallery: Gallery, rivals: bool, fp32: bool) -> Iterator[Ledger]:
         levels = np.asarray(self.model.levels)
-        boosted = booster.baselines(self.model, self.frame, self.tapes) if booster else {}
         precisions = {MODEL: "int8", FP32: "fp32"} if fp32 else {MODEL: "int8"}
         streams = [self.model.forecasts(self.frame, self.since, name) for name in precisions.values()]
         baselines: dict[str, Baseline] = {}
@@ -107,7 +111,7 @@ class _Scorer:
         for chunks in zip(*streams, strict=True):
             tape = self.tapes[chunks[0].series]
             if rivals and tape.series != series:
-                series, baselines = tape.series, _baselines(tape, levels, boosted)
+                series, baselines = tape.series, self._baselines(tape, levels)
             origin = chunks[0].origin
             rows = np.searchsorted(tape.origin, origin)
             keep = ~np.isnan(tape.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
@@ -120,10 +124,16 @@ class _Scorer:
             gallery.offer(tape, rows, ours[0], ledger.losses[MODEL].to_numpy())
             yield ledger
 
+    def _baselines(self, tape: Tape, levels: np.ndarray) -> dict[str, Baseline]:
+        baselines = (panel_baselines if tape.target == "column" else market_baselines)(tape, levels)
+        if self.booster:
+            baselines["lightgbm"] = partial(self.booster.forecast, tape, self._features[tape.series])
+        return baselines
 
-def _baselines(tape: Tape, levels: np.ndarray, boosted: dict[str, Baseline]) -> dict[str, Baseline]:
-    simple = (panel_baselines if tape.target == "column" else market_baselines)(tape, levels)
-    return simple | ({"lightgbm": boosted[tape.series]} if boosted else {})
+    @cached_property
+    def _features(self) -> dict[str, Features]:
+        """The largest arrays of a backtest: made only once the simple baselines have freed theirs."""
+        return self.model.features(self.frame, self.since)
 
 
 def _can_score(tape: Tape, model: Forecaster) -> bool:

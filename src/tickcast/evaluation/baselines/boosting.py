@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from tickcast.evaluation.baselines.shape import Baseline, step_quantiles
+from tickcast.evaluation.baselines.shape import step_quantiles
 from tickcast.evaluation.frames import STAMP, batches, training_start
 from tickcast.evaluation.scores import nearest
 from tickcast.evaluation.tape import Tape, to_score_units
@@ -43,20 +42,14 @@ class Booster:
     spread: np.ndarray  # [anchors, Q] how much of each anchor's shift a level takes
     trees: list[list[Any]]  # [group of steps][anchor]
 
-    def baselines(
-        self, model: Forecaster, frame: pl.DataFrame, tapes: dict[str, Tape]
-    ) -> dict[str, Baseline]:
-        """The baseline of each tape, for rows of its test span."""
-        features = model.features(frame, since=next(iter(tapes.values())).since)
-        return {name: partial(self._forecast, tapes[name], rows) for name, rows in features.items()}
-
-    def _forecast(self, tape: Tape, features: Features, rows: np.ndarray) -> np.ndarray:
+    def forecast(self, tape: Tape, features: Features, rows: np.ndarray) -> np.ndarray:
+        """Quantiles [n, H, Q] in score units, for rows of a tape's test span, given that span's features."""
         features = features[features.origin.searchsorted(tape.origin[rows])]
         standardized = np.tile(self.base, (len(rows), 1, 1))
         for steps, trees in zip(_step_groups(len(self.base)), self.trees, strict=True):
-            for step in steps:
-                inputs = _inputs(features, np.arange(len(rows)), np.full(len(rows), step))
-                standardized[:, step] += np.column_stack([t.predict(inputs) for t in trees]) @ self.spread
+            at, step = np.repeat(np.arange(len(rows)), len(steps)), np.tile(steps, len(rows))
+            inputs = _inputs(features, at, step)
+            standardized[at, step] += np.column_stack([tree.predict(inputs) for tree in trees]) @ self.spread
         standardized.sort()
         return to_score_units(tape.target, features.to_units(standardized), features.last)
 

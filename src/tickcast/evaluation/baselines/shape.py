@@ -11,8 +11,14 @@ Baseline = Callable[[np.ndarray], np.ndarray]
 
 
 def step_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """[H, Q] quantiles of each column of `values`, NaN aside."""
-    return np.nanquantile(values, levels, axis=0, method="median_unbiased").T
+    """[H, Q] median-unbiased quantiles of each column of `values`, NaN aside.
+
+    `np.nanquantile` gives the same, but loops over columns in Python: slow for thousands of series.
+    """
+    ordered, count = np.sort(values.T), (~np.isnan(values)).sum(0)[:, None]
+    place = np.clip((count + 1 / 3) * levels - 2 / 3, 0, count - 1)
+    low, high = (np.take_along_axis(ordered, side(place).astype(int), 1) for side in (np.floor, np.ceil))
+    return low + (high - low) * (place % 1)
 
 
 def shaped(
