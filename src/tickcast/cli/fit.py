@@ -27,7 +27,7 @@ def fit(
     check_writable(out)
     protect_inputs(out, *data)
     own_checkpoint = Path(f"{out}.checkpoint")
-    options = {"checkpoint": str(own_checkpoint)} | _from_file(config) | fit | read
+    options: dict[str, Any] = {"checkpoint": str(own_checkpoint)} | _from_file(config) | fit | read
 
     from tickcast.cli.inspect import validation_line
     from tickcast.training.distributed import is_main

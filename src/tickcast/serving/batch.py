@@ -59,7 +59,9 @@ def forecast(
                     contracts.slice(start + part.start, len(origin)),
                     origin,
                     track.schedule.ends(origin),
-                    *(array[part].copy() for array in (rows.close, rows.times, buffers.quantiles)),
+                    rows.close[part].copy(),
+                    rows.times[part].copy(),
+                    buffers.quantiles[part].copy(),
                 )
         if part.stop < count:
             uncovered.append(f"{name} (through {format_time(lane.times[-1])})")

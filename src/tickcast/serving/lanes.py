@@ -18,7 +18,7 @@ def pack(lanes: Sequence[Lane]) -> Tensors:
     """A copy of the lanes' state."""
     states = []
     for lane in lanes:
-        state = {
+        state: Tensors = {
             "static": lane.track.static,
             "times": lane.times,
             **prefixed("network", lane.network.state()),
@@ -44,7 +44,7 @@ def unpack(pipeline: Pipeline, tensors: Tensors) -> list[Lane]:
         raise ModelError("the saved state does not match the series that it names")
     lanes = []
     for i, (name, contract) in enumerate(names.items()):
-        state = {key: array[i, ...] for key, array in stacked.items()}
+        state: Tensors = {key: array[i, ...] for key, array in stacked.items()}
         track = Track(pipeline.featurizer, name, None)
         track.static, track.contract = checked(state, "static", np.float32, track.static.shape), contract
         lane = Lane(pipeline, track)

@@ -149,7 +149,7 @@ class BarStream:
     def known_at(self, series: str) -> int:
         """When the series' last bar ended."""
         track = self._lane(series).track
-        return int(track.schedule.ends(np.int64(track.clock.state.time)))
+        return int(track.schedule.ends(np.array(track.clock.state.time)))
 
     def contract(self, series: str) -> str | None:
         """The contract of the series' last bar."""

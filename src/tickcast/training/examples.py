@@ -68,7 +68,7 @@ def make_examples(
                 outcomes.scatter(part.targets, first, spread.clip(-_MAX_TARGET, _MAX_TARGET))
         before.targets[purged] = np.nan
         after.targets[: max(cuts[i], lookback - 1) - firsts[i]] = np.nan
-        _soften(before.weights, after.weights)
+        _weigh(before.weights, after.weights)
     return Split(training, held_out)
 
 
@@ -103,12 +103,12 @@ def _series(examples: Examples, i: int) -> Examples:
     return Examples(examples.static[i], examples.offsets[i : i + 2], *(a[rows] for a in examples.arrays[2:]))
 
 
-def _soften(*scales: Any) -> None:
+def _weigh(*scales: Any) -> None:
     """Turn a series' scales into loss weights, in place.
 
-    Users feel the loss in the target's units, where each origin counts by its scale, but equal weights
-    learn the most from noisy data. The root is a compromise.
+    Users feel the loss in the target's units, where each origin counts by its scale. The bounds keep a
+    few wild days from being all that is learned.
     """
     typical = np.median(np.concatenate(scales)) + 1e-30
     for scale in scales:
-        scale[:] = np.sqrt(scale / typical).clip(0.2, 5)
+        scale[:] = (scale / typical).clip(0.3, 6)
