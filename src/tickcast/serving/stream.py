@@ -129,7 +129,7 @@ class BarStream:
             lane = self._lane(name) if name in self._bound else self._start(name, bars.head(1))
             lane.track.expect(bars, self._future(name))
             deque(lane.runs(bars, buffers, len(bars)), maxlen=0)
-            self._check_covered(lane.track, lane.times[-1])
+            self._check_covered(lane.track, lane.times)
             self._bound[name] = _BoundLane(lane, self)
 
     def expect(self, future: pl.DataFrame | None) -> None:
@@ -207,13 +207,14 @@ class BarStream:
         ):
             raise InputError(f"out must be a writable float64 array of shape {shape}")
 
-    def _check_covered(self, track: Track, last_step: int) -> None:
+    def _check_covered(self, track: Track, steps: I64) -> None:
+        known = track.known
         if self.pipeline.featurizer.columns.known.names and (
-            track.known is None or track.known.times[-1] < last_step
+            known is None or steps[0] < known.times[0] or steps[-1] > known.times[-1]
         ):
             raise RejectedBar(
-                f"{track.name} needs known inputs through {format_time(last_step)}: "
-                "give them with --future (future=)"
+                f"{track.name} needs known inputs from {format_time(steps[0])} through "
+                f"{format_time(steps[-1])}: give them with --future (future=)"
             )
 
     def _admit_with_columns(self, track: Track, inputs: Mapping[str, Any] | None) -> None:
@@ -222,7 +223,7 @@ class BarStream:
             observed = track.featurizer.columns.observed.encode(inputs or {})
             if not admit(track.clock.address, rows.address, 1):
                 raise track.rejection(rows, 0)
-            self._check_covered(track, self._times[-1])
+            self._check_covered(track, self._times)
         except DataError as error:
             restore_state(track.clock.state, before)
             raise RejectedBar(str(error)) from None
