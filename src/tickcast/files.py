@@ -83,7 +83,9 @@ def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
         with safetensors.safe_open(os.fspath(path), "np") as file:
             header = _header(path, kind, file.metadata() or {})
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, orjson.JSONDecodeError, TypeError, AttributeError) as error:
+    except ModelError:
+        raise
+    except (safetensors.SafetensorError, ValueError, TypeError, AttributeError) as error:
         raise ModelError(f"{path} is truncated, damaged or not a tickcast {kind} file ({error})") from error
     if header.pop("sha256", None) != checksum(header, tensors) or not isinstance(header.get("meta"), dict):
         raise ModelError(f"{path} is damaged: its checksum does not match its contents")
