@@ -62,7 +62,8 @@ def held_out_loss(rows=100):
 
 def run(network=None, examples=None, validate=None, on_validation=None, **options):
     """`train`, small and quiet unless `options` say otherwise."""
-    options = FitOptions(**{"batch_size": 4, "progress": False, "device": "cpu"} | options)
+    optimiser = {"batch_size": 4, "learning_rate": 3e-3, "weight_decay": 0.05, "patience": 6}
+    options = FitOptions(**optimiser | {"progress": False, "device": "cpu"} | options)
     arguments = network or untrained(), examples or process()[0], validate or held_out_loss(), options
     return train(*arguments, started=time.monotonic(), on_validation=on_validation)
 

@@ -83,9 +83,17 @@ def test_a_plateau_cuts_the_rate_then_stops_and_keeps_the_best():
     assert same_weights(trained.network, seen[2])
 
 
-@pytest.mark.parametrize(("loss", "steps", "kept"), [(1.001, 60, True), (1.001, 2, False), (1.5, 2, True)])
-def test_the_start_is_kept_when_training_does_harm(loss, steps, kept):
-    trained = run(validate=scripted(1, loss)[0], max_steps=steps, patience=2)
+@pytest.mark.parametrize(
+    ("loss", "limit", "kept"),
+    [
+        (1.001, {"max_steps": 60}, True),
+        (1.001, {"max_time": 1e-9}, True),
+        (1.001, {"max_steps": 2}, False),
+        (1.5, {"max_steps": 2}, True),
+    ],
+)
+def test_the_start_is_kept_when_training_does_harm(loss, limit, kept):
+    trained = run(validate=scripted(1, loss)[0], patience=2, **limit)
     assert same_weights(trained.network, untrained()) == kept
 
 

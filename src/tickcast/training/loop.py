@@ -65,7 +65,7 @@ def train(
         stopped = f"{cause} at step {run.record.step + 1:,}"
         advice = "the best weights before that are kept. A lower learning_rate may help"
         warnings.warn(f"training stopped because {stopped}; {advice}", TickcastWarning, stacklevel=2)
-    kept = {} if run.record.start_wins(options.patience) else run.best
+    kept = {} if run.record.start_wins(options) else run.best
     return Trained(run.network_with(kept), run.record.history, stopped, run.record.step)
 
 

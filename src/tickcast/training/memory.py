@@ -20,10 +20,12 @@ def memory_kept() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_THRESHOLD, _MMAP_CEILING)
+    libc.mallopt(_MMAP_THRESHOLD, _MMAP_CEILING)  # stands where an older glibc refuses more
+    libc.mallopt(_MMAP_THRESHOLD, _KEPT)
     libc.mallopt(_TRIM_THRESHOLD, _KEPT)
     try:
         yield
     finally:
+        libc.mallopt(_MMAP_THRESHOLD, _MMAP_CEILING)
         libc.mallopt(_TRIM_THRESHOLD, 2 * _MMAP_CEILING)
         libc.malloc_trim(0)

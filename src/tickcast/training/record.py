@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from tickcast.config import FitOptions
+
 MIN_PROGRESS = 2e-5  # relative. Small, since all there is to learn about returns is a few 1e-3
 GRACE_STEPS = 40  # a network can sit at its start for this long before it finds anything
 CUT_AFTER = 2  # validations without progress halve the learning rate
@@ -61,10 +63,11 @@ class Record:
             self.best_loss = loss
         return improved
 
-    def start_wins(self, patience: int) -> bool:
+    def start_wins(self, options: FitOptions) -> bool:
         """Whether the weights that the run began with are the ones to keep.
 
-        In a run too short for early stopping they must win clearly, or its few steps would leave no trace.
+        If `max_steps` was too few for early stopping they must win clearly, or those steps would not show.
         """
-        margin = 1.0 if len(self.history) > patience else 1.01
+        brief = self.step == options.max_steps and len(self.history) <= options.patience
+        margin = 1.01 if brief else 1.0
         return self.best_loss is None or self.history[0]["validation_loss"] * margin < self.best_loss

@@ -21,9 +21,9 @@ SPACE: dict[str, BaseDistribution] = {
     "hidden": CategoricalDistribution((8, 16, 32, 48, 64, 96, 128)),
     "layers": IntDistribution(1, 3),
     "heads": CategoricalDistribution((1, 2, 4)),
-    "dropout": FloatDistribution(0.0, 0.4, step=0.05),
+    "dropout": CategoricalDistribution([i / 20 for i in range(9)]),
     "learning_rate": FloatDistribution(3e-4, 1e-2, log=True),
-    "weight_decay": FloatDistribution(1e-3, 0.5, log=True),
+    "weight_decay": FloatDistribution(1e-3, 1.0, log=True),
     "batch_size": CategoricalDistribution((8, 16, 32, 64)),
 }
 SMALLEST = {"hidden": 8, "layers": 1, "heads": 1}
@@ -39,7 +39,7 @@ class Stopwatch:
 
     def microseconds(self, options: dict[str, Any]) -> float:
         """The median time of a step for a model fitted with `options`."""
-        sizes = FitOptions(**pick(options, FitOptions) | {"dropout": 0.0}).network_sizes
+        sizes = replace(FitOptions(**pick(options, FitOptions)), dropout=0.0).network_sizes
         config = replace(self.config, **sizes)
         if config not in self.known:
             with seeded(0):
