@@ -9,6 +9,7 @@ from support.networks import ODD, random_inputs, random_network
 from tickcast.compiled.jit import entry
 from tickcast.compiled.struct import F32
 from tickcast.engine import activations
+from tickcast.engine.advance import Engine
 from tickcast.engine.attention import attend, remember
 from tickcast.engine.layers import embed, gate, gated_residual, no_context, quantiles, select
 from tickcast.engine.packing import Packer
@@ -16,8 +17,8 @@ from tickcast.engine.planning import new_engine
 from tickcast.engine.products import linear, quantize
 from tickcast.engine.quantize import quantize_tensors
 from tickcast.engine.rows import Buffer, below, rows, view
-from tickcast.engine.tft import Engine
 from tickcast.engine.vector import LANES
+from tickcast.engine.workspace import ENRICHMENT
 
 SELECTION, GATE, GATED_RESIDUAL, ATTENTION, HEAD = range(5)
 ROWS, HIDDEN = ODD.prediction_horizon, ODD.hidden_dim
@@ -37,13 +38,12 @@ def run_block(
     elif block == GATE:
         gate(ROWS, net.lstm_gate, x, y, scratch, out)
     elif block == GATED_RESIDUAL:
-        linear(ROWS, net.contexts[2], y, view(work.skip))
+        linear(ROWS, net.contexts[ENRICHMENT], y, view(work.skip))
         gated_residual(ROWS, net.enrichment, x, view(work.skip), scratch, out)
     elif block == ATTENTION:
         layer, memory, key_value = net.attention, work.spare[0].memory, view(work.key_value)
         linear(count, layer.key_value, y, key_value)
-        for row in range(count):
-            remember(layer, memory, below(key_value, row))
+        remember(count, layer, memory, key_value)
         linear(ROWS, layer.query, x, view(work.query))
         linear(ROWS, layer.key_value, x, key_value)
         attend(layer, view(work.query), key_value, memory, work.scores, scratch.zeros, out)

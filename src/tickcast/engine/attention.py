@@ -31,7 +31,7 @@ class Memory(Struct):
     """The keys and values of a series' last rows. Row i is in slot i % lookback."""
 
     seen: int  # rows so far
-    keys: F32  # [heads * head_dim, slots]: transposed, so that scores run along the lanes
+    keys: F32  # [key_width, slots]: transposed, so that scores run along the lanes
     values: F32  # [lookback, value_width]
 
 
@@ -45,15 +45,22 @@ class Scores(Struct):
 
 
 @kernel
-def remember(layer: Attention, memory: Memory, key_value: Rows) -> None:
-    """Put an encoder row in the place of the oldest."""
-    slot, slots = memory.seen % layer.lookback, layer.slots
-    keys = shifted(memory.keys, slot)
-    for i in range(layer.heads * layer.head_dim):
-        keys[i * slots] = key_value.data[i]
-    values = rows(shifted(memory.values, slot * layer.value_width), 0)
-    copy(1, beside(key_value, layer.key_width), layer.value_width, values)
-    memory.seen += 1
+def remember(count: int, layer: Attention, memory: Memory, key_value: Rows) -> None:
+    """Put `count` encoder rows in the place of the oldest."""
+    width, row = layer.value_width, 0
+    while row < count:
+        slot, source = memory.seen % layer.lookback, below(key_value, row)
+        keys = rows(shifted(memory.keys, slot), layer.slots)
+        taken = LANES if min(count - row, layer.lookback - slot) >= LANES else 1
+        if taken == LANES:
+            for key in range(0, layer.key_width, LANES):
+                transpose(beside(source, key), LANES, below(keys, key))
+        else:
+            for key in range(layer.key_width):
+                keys.data[key * keys.stride] = source.data[key]
+        copy(taken, beside(source, layer.key_width), width, below(rows(memory.values, width), slot))
+        memory.seen += taken
+        row += taken
 
 
 @over_rows

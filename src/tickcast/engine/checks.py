@@ -55,7 +55,7 @@ def _converted(name: str, values: Any) -> F32:
     if x.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, not {x.dtype}")
     with np.errstate(over="ignore"):  # what overflows is refused as Inf
-        return np.require(x, np.float32, "CAE")
+        return np.require(x, np.float32, ["C", "A", "E"])
 
 
 def _check_shape(name: str, x: F32, sizes: dict[str, int | None]) -> None:

@@ -11,7 +11,7 @@ from numba.extending import intrinsic, models, overload_method, register_model, 
 
 from tickcast.compiled.jit import call_at
 from tickcast.compiled.struct import Struct
-from tickcast.engine.tft import Engine, advance
+from tickcast.engine.advance import Engine, advance
 from tickcast.engine.workspace import State
 from tickcast.errors import InputError
 

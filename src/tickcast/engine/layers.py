@@ -45,6 +45,7 @@ class Gate(Struct):
 
     width: int
     padded: int
+    quantizes: int  # 0 if no product reads the result
     linear: Linear  # a and b, each padded
     weight: F32
     bias: F32
@@ -145,7 +146,8 @@ def gate(count: int, layer: Gate, x: Rows, residual: Rows, scratch: Scratch, out
     """Gate, add and normalize. `out` may be `x` or `residual`."""
     linear(count, layer.linear, x, view(scratch.gates))
     _gate_and_normalize(count, layer, view(scratch.gates), residual, out)
-    quantize(count, out, layer.padded)
+    if layer.quantizes:
+        quantize(count, out, layer.padded)
 
 
 @over_rows

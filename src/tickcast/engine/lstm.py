@@ -21,8 +21,8 @@ from tickcast.engine.threads import offer, threads_for
 from tickcast.errors import ConfigError, InputError
 
 MAX_WIDTH = 65_536  # keeps the 32-bit sums exact
-_BLOCK_ROWS = 60
-_BLOCK_SERIES = 12
+_BLOCK_ROWS = 30
+_BLOCK_SERIES = 6
 _FOLLOWING_ROWS = 6  # in a block that the next layer waits for, on another thread
 _THREAD_WORK = 8_000_000  # multiply-adds that make a second thread worth waking
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from tickcast.compiled.struct import F32
 from tickcast.config import TFTConfig
+from tickcast.engine.advance import advance
 from tickcast.engine.checks import as_floats
 from tickcast.engine.horizons import Horizons
 from tickcast.engine.packing import Packer
 from tickcast.engine.planning import new_engine
 from tickcast.engine.stream import Runner, Stream, StreamBatch
-from tickcast.engine.tft import advance
-from tickcast.engine.threads import together
+from tickcast.engine.threads import shares, together
 from tickcast.errors import InputError
 
 
@@ -120,6 +119,4 @@ class QuantizedTemporalFusionTransformer:
             given = static[start:], historical[start:], length, ahead, origins
             advance(engine, None, end - start, *given, result, hidden)
 
-        together(
-            [partial(share, *part) for part in pairwise(batch * i // threads for i in range(threads + 1))]
-        )
+        together([partial(share, *part) for part in shares(batch, threads)])

@@ -100,6 +100,7 @@ class Packer:
         return Gate(
             width=width,
             padded=padded(width),
+            quantizes=True,
             linear=self.linear(f"{name}.linear", inputs, width, width),
             weight=self.arena.keep_padded(self.floats(f"{name}.norm.weight", width)),
             bias=self.arena.keep_padded(self.floats(f"{name}.norm.bias", width)),
@@ -132,7 +133,9 @@ class Packer:
             widths=np.array(widths, np.int64),
             embeddings=np.concatenate(tables),
         )
-        return Selection(inputs=inputs, scores=self.gated_residual(f"{name}.scores", width, hidden))
+        scores = self.gated_residual(f"{name}.scores", width, hidden)
+        scores.gate.quantizes = False
+        return Selection(inputs=inputs, scores=scores)
 
     def buffer(self, values: Array, fill: float = 0.0) -> Buffer:
         """A constant matrix."""

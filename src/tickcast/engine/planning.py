@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tickcast.engine.advance import Engine
 from tickcast.engine.attention import Memory, Scores
 from tickcast.engine.layers import Scratch
 from tickcast.engine.memory import Arena
@@ -9,7 +10,7 @@ from tickcast.engine.products import quantized_width
 from tickcast.engine.recurrence import LSTMLayer
 from tickcast.engine.rows import Buffer
 from tickcast.engine.sync import WORDS_APART
-from tickcast.engine.tft import Engine, Network
+from tickcast.engine.tft import Network
 from tickcast.engine.threads import CORES
 from tickcast.engine.vector import LANES
 from tickcast.engine.workspace import CONTEXTS, State, Workspace
@@ -27,7 +28,7 @@ def _state_shapes(net: Network) -> list[tuple[int, int]]:
         (CONTEXTS, net.width),
         (net.layers, net.width),
         (net.layers, net.width),
-        (attention.heads * attention.head_dim, attention.slots),
+        (attention.key_width, attention.slots),
         (attention.lookback, attention.value_width),
     ]
 

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from tickcast.compiled.struct import F32, addresses
 from tickcast.config import TFTConfig
+from tickcast.engine.advance import Engine, advance
 from tickcast.engine.checks import as_buffer, as_floats, as_output, fits
 from tickcast.engine.embedded import STREAM_TYPE, Handle
 from tickcast.engine.planning import new_state
-from tickcast.engine.tft import Engine, advance
-from tickcast.engine.threads import threads_for, together
+from tickcast.engine.threads import shares, threads_for, together
 from tickcast.engine.workspace import State
 from tickcast.errors import InputError, ModelError
 from tickcast.files import Tensors, checked
@@ -149,7 +149,7 @@ class Stream:
             "contexts": state.contexts[:, : c.hidden_dim],
             "hidden": state.hidden[:, : c.hidden_dim],
             "cell": state.cell[:, : c.hidden_dim],
-            "keys": state.memory.keys[:, : c.lookback],
+            "keys": state.memory.keys[: c.num_heads * c.head_dim, : c.lookback],
             "values": state.memory.values[:, : c.head_dim],
         }
 
@@ -201,7 +201,5 @@ class StreamBatch:
             share(0, count)
         else:
             advance(engine, None, count, None, past, 1, ahead, 1, None, None)  # only checks
-            together(
-                [partial(share, *part) for part in pairwise(count * i // threads for i in range(threads + 1))]
-            )
+            together([partial(share, *part) for part in shares(count, threads)])
         return result

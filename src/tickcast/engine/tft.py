@@ -1,32 +1,28 @@
 """The Temporal Fusion Transformer in INT8, layer for layer as in `tickcast.model.tft`.
 
-One compiled call takes some series over some rows, and forecasts from the last few. A step, a cold
-window, a long run and a batch of streams are all that call, which is why they agree to the bit.
-A block of rows holds all those of its first series, then those of the next.
+The stages work on a block of rows, which holds all those of its first series, then those of the next.
 """
 
-from tickcast.compiled.jit import entry, inline, kernel
-from tickcast.compiled.struct import F32, Struct, given, shifted
+from typing import NamedTuple
+
+from tickcast.compiled.jit import kernel
+from tickcast.compiled.struct import F32, Struct, shifted
 from tickcast.engine.attention import Attention, attend, remember
 from tickcast.engine.layers import (
     Gate,
     GatedResidual,
     QuantileHead,
     Selection,
-    acceptable,
     embed,
     gate,
     gated_residual,
-    known_codes,
     no_context,
-    quantiles,
     select,
 )
-from tickcast.engine.products import Linear, copy, copy_out, linear, quantize
+from tickcast.engine.products import Linear, copy, linear, quantize
 from tickcast.engine.recurrence import LSTMLayer, recur
 from tickcast.engine.rows import Rows, below, beside, every, rows, view
-from tickcast.engine.workspace import ENRICHMENT, HISTORICAL, KNOWN, State, Workspace, claim, release
-from tickcast.errors import InputError, ModelError
+from tickcast.engine.workspace import ENRICHMENT, HISTORICAL, KNOWN, State, Workspace
 
 
 class Network(Struct):
@@ -55,19 +51,16 @@ class Network(Struct):
     head: QuantileHead
 
 
-class Engine(Struct):
-    """A network, and the working memory of the threads that may run it."""
+class Block(NamedTuple):
+    """Series that are worked on together, and the memory for that."""
 
-    network: Network
-    block_rows: int  # most encoder rows in a block
-    block_series: int
-    block_origins: int  # most origins that are decoded together
-    workspace_count: int
-    workspaces: list[Workspace]
+    work: Workspace
+    states: list[State]
+    series: int
 
 
 @kernel
-def _begin(net: Network, work: Workspace, state: State, static: F32) -> None:
+def begin(net: Network, work: Workspace, state: State, static: F32) -> None:
     """Put a series before its first row, with the contexts of its static inputs."""
     scratch, contexts = work.scratch, rows(state.contexts, net.width)
     selected, x, context = view(work.selected), view(work.skip), view(work.enriched)
@@ -85,232 +78,90 @@ def _begin(net: Network, work: Workspace, state: State, static: F32) -> None:
     copy(net.layers, zeros, net.width, rows(state.hidden, net.width))
     copy(net.layers, zeros, net.width, rows(state.cell, net.width))
     keys = rows(state.memory.keys, attention.slots)
-    copy(attention.heads * attention.head_dim, zeros, attention.slots, keys)
+    copy(attention.key_width, zeros, attention.slots, keys)
     state.memory.seen = 0
 
 
 @kernel
-def _context(net: Network, work: Workspace, states: list[State], series: int, each: int, kind: int) -> Rows:
-    """The context of one `kind` for a block with `each` rows per series."""
-    if series == 1:
-        return rows(shifted(states[0].contexts, kind * net.width), 0)
-    out = view(work.scratch.hidden)  # where the gated residual network adds to it
-    for i in range(series):
-        copy(each, rows(shifted(states[i].contexts, kind * net.width), 0), net.width, below(out, i * each))
+def _context(net: Network, block: Block, each: int, kind: int) -> Rows:
+    """The context of one `kind` for `each` rows per series."""
+    if block.series == 1:
+        return rows(shifted(block.states[0].contexts, kind * net.width), 0)
+    out = view(block.work.scratch.hidden)  # where the gated residual network adds to it
+    for i in range(block.series):
+        own = rows(shifted(block.states[i].contexts, kind * net.width), 0)
+        copy(each, own, net.width, below(out, i * each))
     return out
 
 
 @kernel
-def _enrich(
-    net: Network, work: Workspace, states: list[State], series: int, each: int, output: Rows, residual: Linear
-) -> None:
-    """From an LSTM's `output` to `work.skip` and `work.enriched`."""
-    count, skip = series * each, view(work.skip)
+def _enrich(net: Network, block: Block, each: int, output: Rows, residual: Linear) -> Rows:
+    """The gated skip around an LSTM, which stays in `work.skip`, and then static enrichment."""
+    work, count = block.work, block.series * each
+    skip, out = view(work.skip), view(work.enriched)
     linear(count, residual, view(work.selected), skip)
     gate(count, net.lstm_gate, output, skip, work.scratch, skip)
-    context = _context(net, work, states, series, each, ENRICHMENT)
-    gated_residual(count, net.enrichment, skip, context, work.scratch, view(work.enriched))
+    gated_residual(count, net.enrichment, skip, _context(net, block, each, ENRICHMENT), work.scratch, out)
+    return out
 
 
 @kernel
-def _encode(net: Network, work: Workspace, states: list[State], series: int, steps: int) -> Rows:
+def encode(net: Network, block: Block, steps: int) -> Rows:
     """Take the LSTM of each series over its `steps` embedded rows of `work.selected`; return its output."""
+    work, states, series = block
     x, carried, width = view(work.selected), view(work.carried), net.width
-    context = _context(net, work, states, series, steps, HISTORICAL)
-    select(series * steps, net.historical, x, context, work.scratch)
+    select(series * steps, net.historical, x, _context(net, block, steps, HISTORICAL), work.scratch)
     for index in range(net.layers):
         layer, out = net.encoder[index], view(work.encoder[index])
         for i in range(series):
-            copy(1, rows(shifted(states[i].hidden, index * width), 0), width, below(carried, i))
-            copy(
-                1,
-                rows(shifted(states[i].cell, index * width), 0),
-                width,
-                beside(below(carried, i), layer.cell),
-            )
+            copy(1, below(rows(states[i].hidden, width), index), width, below(carried, i))
+            copy(1, below(rows(states[i].cell, width), index), width, beside(below(carried, i), layer.cell))
         quantize(series, carried, width)
         recur(series, steps, layer, x, carried, view(work.gates), out)
         for i in range(series):
             last = below(out, (i + 1) * steps - 1)
-            copy(1, last, width, rows(shifted(states[i].hidden, index * width), 0))
-            copy(1, beside(last, layer.cell), width, rows(shifted(states[i].cell, index * width), 0))
+            copy(1, last, width, below(rows(states[i].hidden, width), index))
+            copy(1, beside(last, layer.cell), width, below(rows(states[i].cell, width), index))
         x = out
     return x
 
 
 @kernel
-def _decode(
-    net: Network, work: Workspace, states: list[State], series: int, each: int, first: int, apart: int
-) -> Rows:
+def keys_and_values(net: Network, block: Block, steps: int, output: Rows) -> None:
+    """From the `output` of `encode` to `work.encoded`."""
+    x = _enrich(net, block, steps, output, net.encoder_residual)
+    linear(block.series * steps, net.attention.key_value, x, view(block.work.encoded))
+
+
+@kernel
+def decode(net: Network, block: Block, each: int, first: int, apart: int) -> Rows:
     """Decode `each` origins per series from their embedded rows of `work.selected`, up to the head.
 
     The origins are the encoder's rows `first`, `first + apart` and so on. Each enters its series' memory.
     """
-    attention, scratch = net.attention, work.scratch
-    origins, steps = series * each, attention.horizon
+    work, attention, scratch = block.work, net.attention, block.work.scratch
+    origins, steps = block.series * each, attention.horizon
     count = origins * steps
 
     x = view(work.selected)
-    select(count, net.known, x, _context(net, work, states, series, each * steps, KNOWN), scratch)
+    select(count, net.known, x, _context(net, block, each * steps, KNOWN), scratch)
     for index in range(net.layers):
         start, out = every(view(work.encoder[index]), first, apart), view(work.decoder[index])
         recur(origins, steps, net.decoder[index], x, start, view(work.gates), out)
         x = out
-    _enrich(net, work, states, series, each * steps, x, net.decoder_residual)
+    x = _enrich(net, block, each * steps, x, net.decoder_residual)
 
-    x, query, key_value, attended = (
-        view(work.enriched),
-        view(work.query),
-        view(work.key_value),
-        view(work.attended),
-    )
+    query, key_value, attended = view(work.query), view(work.key_value), view(work.attended)
     linear(count, attention.query, x, query)
     linear(count, attention.key_value, x, key_value)
     for origin in range(origins):
-        memory, row = states[origin if each == 1 else 0].memory, origin * steps
-        remember(attention, memory, below(view(work.encoded), first + origin * apart))
-        attend(
-            attention,
-            below(query, row),
-            below(key_value, row),
-            memory,
-            work.scores,
-            scratch.zeros,
-            below(attended, row),
-        )
+        memory, row = block.states[origin // each].memory, origin * steps
+        remember(1, attention, memory, below(view(work.encoded), first + origin * apart))
+        own_query, own_key_value = below(query, row), below(key_value, row)
+        attend(attention, own_query, own_key_value, memory, work.scores, scratch.zeros, below(attended, row))
     quantize(count, attended, attention.value_width)
 
     gate(count, net.attention_gate, attended, x, scratch, x)
     gated_residual(count, net.feed_forward, x, no_context(net.feed_forward), scratch, x)
     gate(count, net.output_gate, x, view(work.skip), scratch, x)
     return x
-
-
-@kernel
-def _advance(
-    engine: Engine,
-    work: Workspace,
-    states: list[State],
-    series: int,
-    historical: F32,
-    length: int,
-    future: F32,
-    origins: int,
-    out: F32,
-    lstm_out: F32,
-) -> bool:
-    """`advance` for one block of series. Tells whether the forecasts are finite."""
-    net, selected, finite = engine.network, view(work.selected), True
-    attention, past, known = net.attention, net.historical.inputs, net.known.inputs
-    horizon, first_origin = attention.horizon, length - origins
-    # Origins that are decoded together are those of one series, or one of each.
-    together = engine.block_origins if series == 1 else 1
-    span = engine.block_rows // series
-    for start in range(0, length, span):
-        steps = min(span, length - start)
-        for i in range(series):
-            embed(
-                steps,
-                past,
-                shifted(historical, (i * length + start) * past.columns),
-                below(selected, i * steps),
-            )
-        output = _encode(net, work, states, series, steps)
-        if given(lstm_out):
-            for i in range(series):
-                target = below(rows(lstm_out, net.hidden), i * length + start)
-                copy_out(steps, below(output, i * steps), net.hidden, target)
-        if (
-            given(lstm_out) or start + steps <= first_origin - attention.lookback
-        ):  # attention never sees these
-            for i in range(series):
-                states[i].memory.seen += steps
-            continue
-
-        _enrich(net, work, states, series, steps, output, net.encoder_residual)
-        linear(series * steps, attention.key_value, view(work.enriched), view(work.encoded))
-        plain = min(max(first_origin - start, 0), steps)
-        for i in range(series):
-            for row in range(i * steps, i * steps + plain):
-                remember(attention, states[i].memory, below(view(work.encoded), row))
-
-        for row in range(plain, steps, together):
-            each, origin = min(together, steps - row), start + row - first_origin
-            for i in range(series):
-                source = shifted(future, (i * origins + origin) * horizon * known.columns)
-                embed(each * horizon, known, source, below(selected, i * horizon))
-            x = _decode(net, work, states, series, each, row, 1 if series == 1 else steps)
-            for i in range(series * each):
-                place = origin + (i if series == 1 else i * origins)
-                result = shifted(out, place * horizon * net.head.levels)
-                finite &= quantiles(net.head, below(x, i * horizon), work.scratch, result)
-    return finite
-
-
-def _checker(name: str):  # type: ignore[no-untyped-def]
-    values = f"{name} must be finite: it holds NaN, Inf or a value over 1e9 standard deviations from its mean"
-    codes = f"a categorical column of {name} holds something other than one of its whole codes"
-
-    @inline
-    def check(count: int, layer: Selection, x: F32) -> None:
-        if not acceptable(count, layer.inputs, x):
-            raise InputError(values)
-        if not known_codes(count, layer.inputs, x):
-            raise InputError(codes)
-
-    return check
-
-
-_check_static, _check_historical, _check_future = map(_checker, ("static", "historical", "future"))
-
-
-@entry
-def advance(
-    engine: Engine,
-    states: list[State],
-    series: int,
-    static: F32,
-    historical: F32,
-    length: int,
-    future: F32,
-    origins: int,
-    out: F32,
-    lstm_out: F32,
-) -> None:
-    """Take series over `historical[series, length]`, and forecast from the last `origins` rows of each.
-
-    With `static` the series begin afresh; they need no `states` then. `future` and `out` are
-    [series, origins, horizon]. With `lstm_out` only the encoder's LSTM runs, and gives its output there.
-    Bad values are refused before any state changes; with neither `states` nor `static`, that is all.
-    """
-    net = engine.network
-    if given(static):
-        _check_static(series, net.static, static)
-    _check_historical(series * length, net.historical, historical)
-    _check_future(series * origins * net.head.horizon, net.known, future)
-    if not given(states) and not given(static):
-        return
-
-    work, finite = claim(engine.workspaces, engine.workspace_count), True
-    for first in range(0, series, engine.block_series):
-        count = min(engine.block_series, series - first)
-        block = shifted(states, first) if given(states) else work.spare
-        if given(static):
-            for i in range(count):
-                _begin(net, work, block[i], shifted(static, (first + i) * net.static.inputs.columns))
-        past, ahead = first * length, first * origins * net.head.horizon
-        finite &= _advance(
-            engine,
-            work,
-            block,
-            count,
-            shifted(historical, past * net.historical.inputs.columns),
-            length,
-            shifted(future, ahead * net.known.inputs.columns),
-            origins,
-            shifted(out, ahead * net.head.levels),
-            shifted(lstm_out, past * net.hidden) if given(lstm_out) else lstm_out,
-        )
-    release(work)
-    if not finite:
-        raise ModelError("the forecast overflowed: the network's weights or this state are far too large")

@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import pairwise
 
 from numba.core import config
 
@@ -33,6 +34,11 @@ def get_num_threads() -> int:
 def threads_for(work: int, least: int) -> int:
     """How many threads pay for `work`, if each needs `least` of it to be worth waking."""
     return max(1, min(_count, work // least))
+
+
+def shares(count: int, threads: int) -> list[tuple[int, int]]:
+    """The start and end of each thread's even share of `count` things."""
+    return list(pairwise(count * i // threads for i in range(threads + 1)))
 
 
 def _serve(calls: "queue.SimpleQueue[Callable[[], object]]") -> None:
