@@ -48,6 +48,9 @@ def graph_peers(
     if BF16:
         peers["OpenVINO BF16"] = _openvino(folder / "fp32.onnx", "bf16", threads, state)
         peers["OpenVINO INT8+BF16"] = _openvino(folder / "int8.xml", "bf16", threads, state)
+    if threads > 1:  # a peer may do better to leave the other cores idle
+        alone = graph_peers(model, inputs, 1, state)
+        peers |= {f"{name}, one thread": call for name, call in alone.items() if name.endswith("INT8")}
     return peers
 
 

@@ -29,7 +29,8 @@ def push(sources: Sources) -> Iterator[Figure]:
     """One bar at a time, with features and both calibrations."""
     tc.set_num_threads(1)
     bars = tc.read(sources.bars).sort("time", maintain_order=True)
-    history, live = bars[:-PUSHED], bars[-PUSHED:]
+    split = max(len(bars) - PUSHED, len(bars) // 2)
+    history, live = bars[:split], bars[split:]
     with _model(bars) as model:
         stream = tc.load(model).stream(history=history)
     timing = summarize(time_calls(stream.push, live.select(BAR).rows(), seconds=60))
