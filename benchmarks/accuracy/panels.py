@@ -152,8 +152,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--max-time", type=float, default=120, help="seconds for each fit")
-    parser.add_argument("--max-steps", type=int, help="optimiser steps for each fit")
+    parser.add_argument("--max-time", type=float, default=600, help="seconds for each fit")
+    parser.add_argument("--max-steps", type=int, default=400, help="optimiser steps for each fit")
     arguments = parser.parse_args()
     limits = {"max_time": arguments.max_time, "max_steps": arguments.max_steps}
     print("| Panel | Model | P50 | P90 | Mean, 0.1 to 0.9 | Fit | Predict | Peak memory so far |")

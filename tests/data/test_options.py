@@ -27,6 +27,8 @@ def test_times():
         *({"interval": text} for text in ("1M", "0s", "5", "999w")),
         *({"tz": zone} for zone in ("Mars/Base", "../etc", "America")),
         {"keep": "both"},
+        *({name: 3} for name in ("time", "name", "dayfirst", "tz")),
+        {"static": [3]},
         {"known": "a", "observed": "a"},
         {"categorical": "a"},
     ],

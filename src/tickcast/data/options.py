@@ -41,11 +41,12 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         for role in ("static", "known", "observed", "categorical"):
-            names = getattr(self, role)
-            object.__setattr__(self, role, (names,) if isinstance(names, str) else tuple(names or ()))
+            object.__setattr__(self, role, _names(role, getattr(self, role)))
         for role in ("time", "series"):
-            if isinstance(names := getattr(self, role), list | tuple):
-                object.__setattr__(self, role, ",".join(names))
+            object.__setattr__(self, role, ",".join(_names(role, getattr(self, role))) or None)
+        for name, kind in (("name", str), ("interval", str), ("dayfirst", bool)):
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise ConfigError(f"{name} must be a {kind.__name__}, not {value!r}")
         if stray := [column for column in self.categorical if column not in self.columns]:
             raise ConfigError(f"categorical column {stray[0]!r} must also be static, known or observed")
         for column in self.columns:
@@ -72,6 +73,13 @@ class ReadOptions:
     def interval_ns(self) -> int | None:
         """The bar size that was asked for, in nanoseconds."""
         return None if self.interval is None else parse_interval(self.interval)
+
+
+def _names(role: str, given: object) -> tuple[str, ...]:
+    names = () if given is None else given if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{role} must be a column's name or a list of them, not {given!r}")
+    return tuple(names)
 
 
 def parse_interval(text: str) -> int:

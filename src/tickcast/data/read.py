@@ -216,7 +216,9 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
                 for rows in _rows(source, options, report)
             ]
     if frames:
-        frame = market.without_filler(one_per_stamp(_with_flow(frames, options), options, report), report)
+        frame = one_per_stamp(_with_flow(frames, options), options, report)
+        frames.clear()  # a copy of every row, which the rolls would otherwise add to
+        frame = market.without_filler(frame, report)
         parts.append(to_bars(frame, options.interval_ns, report, options.tz))
     if ticks and options.columns:
         raise DataError(f"ticks cannot carry {options.columns[0]!r}: make bars, join it, and use that table")
