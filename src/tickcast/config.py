@@ -139,6 +139,7 @@ class FitOptions:
     dropout: float = option(0.2, "Dropout rate.")
     learning_rate: float = option(5e-3, "AdamW's learning rate.")
     weight_decay: float = option(0.3, "AdamW's weight decay.")
+    direction_penalty: float | None = option(None, "On moving the median. Default: 0.015 for price, else 0.")
     batch_size: int = option(32, "Segments per step, over all ranks.")
     patience: int = option(10, "Validations without progress before stopping.")
     max_time: float | None = option(None, "Seconds to fit. Default: 300, or no limit with --max-steps.")
@@ -169,6 +170,7 @@ class FitOptions:
             ("dropout", 0 <= self.dropout < 1, "at least 0 and below 1"),
             ("learning_rate", self.learning_rate > 0, "positive"),
             ("weight_decay", self.weight_decay >= 0, "at least 0"),
+            ("direction_penalty", (self.direction_penalty or 0) >= 0, "at least 0"),
             ("max_time", self.max_time is None or self.max_time > 0, "positive"),
         ):
             if not valid:

@@ -35,6 +35,7 @@ MAX_SERIES = 100_000
 _STOPPING_STEPS = 400_000  # held-out origins times steps, for each validation
 _CALIBRATION_STEPS = 1_500_000
 _PACE = (250, 4000)  # bounds on online calibration's pace, in bars
+_DIRECTION_PENALTY = 0.015  # drops a predicted move of under about a twentieth of the scale
 _FINISHING = 0.04  # the share of max_time that is kept for calibration
 _NOT_RECORDED = ("until", "checkpoint", "resume", "init", "progress")
 _FIXED_BY_INIT = (
@@ -93,6 +94,8 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
     def validate(candidate: TemporalFusionTransformer) -> float:
         return stopping.loss(stopping.forecasts(candidate.quantize()), config.levels)
 
+    if fitting.direction_penalty is None and featurizer.target == PRICE:
+        fitting = replace(fitting, direction_penalty=_DIRECTION_PENALTY)
     started += sum(compiling) - min(_FINISHING * fitting.time_limit, 5)
     trained = train(
         network, examples.training, validate, fitting, started=started, on_validation=on_validation

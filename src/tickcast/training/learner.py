@@ -12,6 +12,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tickcast.config import FitOptions
 from tickcast.errors import ConfigError
 from tickcast.files import Tensors, checked
+from tickcast.model.layers import ordered
 from tickcast.model.loss import forget_penalty, pinball
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.training.distributed import Rank, seeded
@@ -25,20 +26,29 @@ MAX_STEP_BYTES = 32 << 30  # of one rank's activations
 
 
 class Objective(nn.Module):
-    """A batch's pinball loss and forget penalty. It is a module so that DDP can wrap it."""
+    """A batch's loss and forget penalty. It is a module so that DDP can wrap it.
 
-    def __init__(self, network: TemporalFusionTransformer) -> None:
+    The loss is the pinball loss, plus `direction_penalty` times the distance of each forecast's middle
+    from where the untrained head puts it. Like a lasso, that leaves a faint signal at zero and barely
+    touches a strong one.
+    """
+
+    def __init__(self, network: TemporalFusionTransformer, direction_penalty: float) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.direction_penalty = network, direction_penalty
         self.levels = network.head.bias.new_tensor(network.config.levels)
+        self.middle = nn.functional.normalize(self.levels * (1 - self.levels), p=1, dim=0)
+        self.start = ordered(network.head.bias.detach(), network.config.center)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         network = self.network
         context, state = network.contextualize(batch.static), network.initial_state(len(batch.static))
         encoded = network.encode(context, batch.historical, state, batch.origins)
         quantiles = network.decode(context, batch.future, encoded.origins).quantiles
-        loss = (pinball(quantiles, batch.targets, self.levels) * batch.weights).sum()
-        return loss, forget_penalty(cast(Tensor, encoded.forget))
+        losses = pinball(quantiles, batch.targets, self.levels)
+        if self.direction_penalty:
+            losses = losses + self.direction_penalty * ((quantiles - self.start) * self.middle).sum(-1).abs()
+        return (losses * batch.weights).sum(), forget_penalty(cast(Tensor, encoded.forget))
 
 
 class Learner:
@@ -52,7 +62,7 @@ class Learner:
         self.segments = Segments(examples, network.config, home)
         _check_memory(self.segments, self.part.stop - self.part.start)
         self.network = copy.deepcopy(network).to(rank.device).train().requires_grad_()
-        self.objective = rank.parallel(Objective(self.network))
+        self.objective = rank.parallel(Objective(self.network, options.direction_penalty or 0.0))
         self.bf16 = rank.uses_bf16(network.config.hidden_dim)
         self.weights = dict(self.network.named_parameters())
         self.average = {name: x.detach().clone() for name, x in self.weights.items()}
