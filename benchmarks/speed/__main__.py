@@ -2,6 +2,7 @@
 
 import argparse
 import time
+import traceback
 from pathlib import Path
 
 from benchmarks.speed.catalog import CASES, run_case
@@ -25,12 +26,20 @@ def main() -> None:
     if arguments.docs:
         rewrite_page(load_results(RESULTS))
         return
+    failed = []
     for name in arguments.cases or [name for name, case in CASES.items() if case.default]:
         started = time.monotonic()
-        run = run_case(name, Sources(arguments.bars, arguments.years))
+        try:
+            run = run_case(name, Sources(arguments.bars, arguments.years))
+        except Exception:  # one broken peer should not cost the other cases their run
+            traceback.print_exc()
+            failed.append(name)
+            continue
         print(f"-- {name} took {time.monotonic() - started:.0f} s", flush=True)
         if not arguments.no_save:
             merge_result(RESULTS, name, run)
+    if failed:
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ from benchmarks.speed.results import CACHE
 from tickcast.engine.cpu import cpu_path
 
 _CORE = ov.Core()
-BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+# OpenVINO lists what the hardware has, even when it is held to AVX2.
+BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and cpu_path() != "avx2"
 
 
 def use_threads(threads: int) -> None:

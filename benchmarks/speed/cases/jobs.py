@@ -49,15 +49,17 @@ def scale(sources: Sources) -> Iterator[Figure]:
         folder = Path(name)
         model, out = folder / "model.safetensors", folder / "f.parquet"
         (tenth := bars.tail(len(bars) // 10)).write_parquet(folder / "tenth.parquet")
-        # The first pass only fills the cache of compiled code.
-        sizes = [(tenth, [folder / "tenth.parquet"])] * 2 + [(bars, sources.years)]
-        for i, (part, data) in enumerate(sizes):
-            fit = tickcast("fit", *data, "--max-steps", STEPS, "-o", model)
-            predict = tickcast("predict", model, *data, "--since", time_at(part, 0), "-o", out)
-            for work, usage in (
-                ("`tickcast fit`", fit),
-                ("`tickcast predict`, every origin", predict),
-            ) * bool(i):
+
+        def run(part: pl.DataFrame, *data: Path) -> dict[str, Usage]:
+            every = "--since", time_at(part, 0)
+            return {
+                "`tickcast fit`": tickcast("fit", *data, "--max-steps", STEPS, "-o", model),
+                "`tickcast predict`, every origin": tickcast("predict", model, *data, *every, "-o", out),
+            }
+
+        run(tenth, folder / "tenth.parquet")  # fills the cache of compiled code
+        for part, data in ((tenth, [folder / "tenth.parquet"]), (bars, sources.years)):
+            for work, usage in run(part, *data).items():
                 yield from _figures(f"{work}: {len(part):,} bars", usage.seconds, usage, under=4000)
 
 

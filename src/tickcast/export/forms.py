@@ -1,12 +1,12 @@
 """The two forms of an exported network: a cold window, and one step with explicit state."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tickcast.config import TFTConfig
-from tickcast.export.graph import Graph, Shape, Value, concat
+from tickcast.export.graph import Graph, Value, concat
 from tickcast.export.network import Cell, Context, Network
 
 Finish = Callable[[Value], Value]  # the last change to the quantiles [B,H,Q], such as calibration
@@ -21,7 +21,7 @@ class State(NamedTuple):
     visible: Value  # 1 where `memory` holds a row
 
     @staticmethod
-    def shapes(config: TFTConfig, batch: int | str) -> dict[str, Shape]:
+    def shapes(config: TFTConfig, batch: int | str) -> dict[str, tuple[Any, ...]]:
         lstm = (batch, config.num_layers, config.hidden_dim)
         memory = (batch, config.lookback, (config.num_heads + 1) * config.head_dim)
         return dict(zip(State._fields, (lstm, lstm, memory, memory[:2]), strict=True))

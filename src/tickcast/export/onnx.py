@@ -56,15 +56,15 @@ def export_onnx(model: "Forecaster | TemporalFusionTransformer", path: PathLike)
     finish = partial(_correct, correction)
     facts = {"config": asdict(config)} | (_facts(fitted) if fitted else {})
     metadata = {"tickcast": orjson.dumps(facts).decode()}
-    graphs = [
+    window_bytes, step_bytes = (
         form(config, tensors, finish).model(metadata).SerializeToString()
         for form in (window_graph, step_graph)
-    ]
-    error = parity_error(*graphs, config, tensors, correction)
+    )
+    error = parity_error(window_bytes, step_bytes, config, tensors, correction)
     if not error < TOLERANCE:
         raise ModelError(f"nothing was written: ONNX Runtime differs from PyTorch by {error:.2%}")
     with ExitStack() as stack:  # neither file is replaced until both are written
-        for target, graph in zip((window, step), graphs, strict=True):
+        for target, graph in ((window, window_bytes), (step, step_bytes)):
             stack.enter_context(atomic(target)).write_bytes(graph)
     return Exported(window, step, error)
 
