@@ -59,6 +59,7 @@ class entry:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.dispatcher = njit(nogil=True, **_OPTIONS)(function)  # one, however many threads ask first
 
     @functools.cached_property
     def signature(self) -> Any:
@@ -69,7 +70,6 @@ class entry:
     @functools.cached_property
     def native(self) -> Callable[..., Any]:
         """The compiled function itself, past Numba's dispatch: hot paths keep hold of this."""
-        self.dispatcher = njit(nogil=True, **_OPTIONS)(self.function)
         with _compiling, event.install_listener("numba:compile", _announcer):
             self.dispatcher._cache = disk_cache(self.function)
             return self.dispatcher.compile(self.signature)
