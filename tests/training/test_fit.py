@@ -76,3 +76,10 @@ def test_init_goes_on_from_a_model(model, bars, tmp_path):
 def test_mistakes_are_named(bars, options, error, message):
     with pytest.raises(error, match=message):
         tc.fit(bars, **QUICK | options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_negative_price_points_to_a_column_target():
+    data = bars_from("CL", TIMES, np.linspace(20, -37, len(TIMES)))
+    with pytest.raises(tc.DataError, match=r"CL: the bar at 2025-01-0.*zero or less.*--target close"):
+        tc.fit(data, **QUICK)

@@ -11,6 +11,7 @@ from tickcast.features.rows import Rows
 (ADMITTED, DUPLICATE, LATE, FINER, COARSER, BAD_TIME, NOT_FINITE, NOT_POSITIVE, INVERTED, BAD_VOLUME) = range(
     10
 )
+NO_RETURNS = "has a price of zero or less, so no log return; use --target COLUMN, such as --target close"
 _COARSE_RUN = 24  # this many gaps in a row that share a multiple of the interval are another bar size
 _LARGEST = 1e100  # beyond it, a square overflows
 _MAX_MISSED = 10_000_000
@@ -54,7 +55,7 @@ def explain_fault(clock: Clock, rows: Rows, row: int) -> str:
         COARSER: f"is one of a run of bars {format_interval(max(time - last, 1))} apart, but {size}",
         BAD_TIME: "is outside the years 1710 to 2199",
         NOT_FINITE: f"is not finite ({prices if clock.market else rows.close[row]})",
-        NOT_POSITIVE: f"has a price of zero or less ({prices}); forecast such a series with --target COLUMN",
+        NOT_POSITIVE: NO_RETURNS,
         INVERTED: f"has its high below its low ({prices})",
         BAD_VOLUME: f"has a volume that is negative or not finite ({rows.volume[row]})",
     }[clock.fault]

@@ -8,8 +8,10 @@ import polars as pl
 from scipy.ndimage import median_filter, uniform_filter1d
 
 from tickcast.compiled.struct import F64, I64
-from tickcast.data.options import DAY, HOUR, WEEK
+from tickcast.data.options import DAY, HOUR, WEEK, format_time
 from tickcast.data.schedule import CLOSURE, Schedule, to_local
+from tickcast.errors import DataError
+from tickcast.features.clock import NO_RETURNS
 from tickcast.features.market import CLOSURE_KINDS, SLOW
 from tickcast.features.market_source import (
     LOG_STEP,
@@ -56,6 +58,9 @@ def infer_tick(prices: F64) -> float:
 
 
 def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[str, Any]:
+    if len(bad := frame.filter(pl.min_horizontal("open", "high", "low", "close") <= 0)):
+        name, time = bad["series"][0], format_time(bad["time"].dt.epoch("ns")[0])
+        raise DataError(f"{name}: the bar at {time} {NO_RETURNS}")
     interval = schedule.interval
     if interval < DAY:
         frame = frame.filter(pl.col("time").dt.epoch("ns") > pl.col("time").dt.epoch("ns").max() - _RECENT)
