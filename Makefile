@@ -19,7 +19,8 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
 
 # Each stamp file marks an environment as up to date with what it installs.
-install = test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D); $(@D)/bin/pip install -q $(1) && touch $@
+install = test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D); $(@D)/bin/pip install -q $(1) \
+	&& $(@D)/bin/python -m compileall -q src && touch $@
 
 .venv/.runtime: pyproject.toml constraints.txt
 	$(call install,-c constraints.txt -e .)

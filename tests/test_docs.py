@@ -24,7 +24,7 @@ def runnable(page):
 
 def run_shell(code):
     """Plain tickcast commands run in this process, which spares each an import of torch."""
-    for line in code.replace("\\\n", " ").splitlines():
+    for line in code.replace("\\\n", " ").replace("|\n", "| ").splitlines():
         words = shlex.split(line, comments=True)
         if words[:1] == ["tickcast"] and not re.search(r"[|<>$]", line):
             with pytest.raises(SystemExit) as exit:

@@ -37,7 +37,7 @@ def graph_peers(
     model: onnx.ModelProto, inputs: Inputs, threads: int, state: Sequence[np.ndarray] = ()
 ) -> dict[str, Call]:
     """`model` in ONNX Runtime and OpenVINO. `inputs` also calibrate OpenVINO's INT8."""
-    folder = CACHE / f"{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}-{cpu_path()}"
+    folder = CACHE / f"{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
     if not (folder / "done").exists():
         _convert(model, inputs, state, folder)
     peers = {
