@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
@@ -75,9 +75,6 @@ class Entry:
     expected: Sequence[np.ndarray] | None  # FP32 PyTorch's output for each input; None if networks differ
     forecasts: int = 1  # per call
     threads: int = 1
-
-    def without(self, prefix: str) -> "Entry":
-        return replace(self, calls={name: f for name, f in self.calls.items() if not name.startswith(prefix)})
 
 
 def race(work: str, entry: Entry, target: float | None, seconds: float = 0.5) -> Race:

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import io
 import logging
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def graph_peers(
     model: onnx.ModelProto, inputs: Inputs, threads: int, state: Sequence[np.ndarray] = ()
 ) -> dict[str, Call]:
     """`model` in ONNX Runtime and OpenVINO. `inputs` also calibrate OpenVINO's INT8."""
+    if "ONEDNN_MAX_CPU_ISA" in os.environ:
+        return {}  # held to an older instruction set, OpenVINO crashes; ONNX Runtime cannot be held to one
     folder = CACHE / f"{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
     if not (folder / "done").exists():
         _convert(model, inputs, state, folder)

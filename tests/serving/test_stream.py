@@ -60,7 +60,7 @@ def test_a_rejected_bar_changes_nothing(model, es, change, message):
 
 def test_coarser_bars_are_refused_before_any_forecast(model, es):
     stream = model.stream()
-    with pytest.raises(tc.RejectedBar, match="5m apart.*bars of 1m"):
+    with pytest.raises(tc.RejectedBar, match=r"5m apart.*bars of 1m"):
         for row in rows_of(es.filter(pl.col("time").dt.minute() % 5 == 0)):
             assert stream.push(**row) is None
 

@@ -1,5 +1,4 @@
 import numpy as np
-import polars as pl
 import pytest
 
 import tickcast as tc

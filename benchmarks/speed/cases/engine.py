@@ -78,17 +78,14 @@ def sweep_tft(_: object) -> Rows:
 
 
 def avx2(_: object) -> Rows:
-    """The main races, with every contender held to AVX2.
-
-    Held so, OpenVINO crashes when it calibrates, so `lstm` and `tft` must have converted its models. It
-    also crashes on the INT8 step and sequence graphs, so those are not raced.
-    """
+    """The main races, with every contender held to AVX2."""
     if cpu_path() != "avx2":
         raise RuntimeError(f"the engine runs {cpu_path()}, not avx2")
     for work, entry in (
         ("LSTM, batch 1", entries.lstm(*LSTM)),
         ("LSTM, batch 64", entries.lstm(*LSTM, batch=64)),
         ("TFT, cold window", entries.window(REFERENCE)),
+        ("TFT, step; peers carry the same state", entries.step(REFERENCE)),
+        ("TFT, every origin of a series", entries.sequence(REFERENCE)),
     ):
-        # ONNX Runtime has no switch that holds it to an older instruction set.
-        yield race(work, entry.without("ONNX Runtime"), 1, 2 * BRIEF)
+        yield race(work, entry, 1, 2 * BRIEF)

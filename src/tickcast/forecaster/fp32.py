@@ -25,17 +25,17 @@ class TorchStream:
     @torch.no_grad()
     def run(self, historical: F32, future: F32, out: F32) -> None:
         """Encode all the rows, and decode the last `len(future)` into `out`."""
-        skipped = len(historical) - len(future)
-        for start in range(0, len(historical), CHUNK):
-            rows = torch.from_numpy(historical[start : start + CHUNK])
-            first = max(skipped - start, 0)
-            origins = torch.arange(first, len(rows)) if first < len(rows) else None
-            encoded = self.network.encode(self.context, rows[None], self.state, origins)
+        network, rows = self.network, torch.from_numpy(historical)[None]
+        if skipped := len(historical) - len(future):
+            self.state = network.encode(self.context, rows[:, :skipped], self.state).state
+        for start in range(0, len(future), CHUNK):
+            part = slice(start, start + CHUNK)
+            known = torch.from_numpy(future[part])[None]
+            encoded = network.encode(
+                self.context, rows[:, skipped:][:, part], self.state, torch.arange(known.shape[1])
+            )
+            out[part] = network.decode(self.context, known, encoded.origins).quantiles[0].numpy()
             self.state = encoded.state
-            if origins is not None:
-                part = slice(start + first - skipped, start + len(rows) - skipped)
-                known = torch.from_numpy(future[part])[None]
-                out[part] = self.network.decode(self.context, known, encoded.origins).quantiles[0].numpy()
 
 
 @dataclass(frozen=True)

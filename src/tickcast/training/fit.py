@@ -161,7 +161,7 @@ def _before(frame: pl.DataFrame, options: FitOptions) -> tuple[dict[str, pl.Data
     if not (long := {name: stamps_of(bars) for name, bars in frames.items() if len(bars) >= needed}):
         most = max(map(len, frames.values()), default=0)
         raise DataError(
-            f"too little history: a fit needs over {needed} rows{where}, and the longest series has {most}"
+            f"too little history: a fit needs over {needed} rows{where}, and the longest has {most}"
         )
     if short := [f"{name} ({len(bars)} rows)" for name, bars in frames.items() if name not in long]:
         text = f"left out of the fit, for having under {needed} rows{where}: {listed(short)}"
