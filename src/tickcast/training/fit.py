@@ -174,7 +174,7 @@ def _before(frame: pl.DataFrame, options: FitOptions) -> tuple[dict[str, pl.Data
 
 
 def _plain_quantiles(examples: Examples, config: TFTConfig) -> F64:
-    """Each step's quantiles of the scaled outcomes: filtered historical simulation, and the network's start."""
+    """Each step's quantiles of the scaled outcomes: the baseline, and the network's start."""
     sample = examples.targets[:: 1 + len(examples.targets) // 200_000]
     known = [column[np.isfinite(column)] for column in sample.T]
     if not all(map(len, known)):
