@@ -27,9 +27,10 @@ def predict(
     read: dict[str, Any],
 ) -> None:
     """Forecast quantiles: a row for each origin and step."""
-    # The writer pulls forecasts from threads of its own. A team of PyTorch threads for each of those
-    # outnumbers the cores, and is several times slower than one thread.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if precision == "fp32":
+        # The writer pulls forecasts from threads of its own. A team of PyTorch threads for each of those
+        # outnumbers the cores, and is several times slower than one thread.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     from tickcast.data.write import check_output
     from tickcast.forecaster.forecaster import load
 
