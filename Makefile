@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.runtime
 	$(BIN)/tickcast demo
 
+# The tests' networks are tiny, and PyTorch's threads slow down twentyfold when another job takes a core.
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

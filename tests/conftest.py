@@ -7,8 +7,6 @@ import tickcast as tc
 from support.market import generate
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# The tests' networks are tiny, and PyTorch's threads slow down twentyfold when another job takes a core.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
