@@ -4,9 +4,8 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
-
 import tickcast as tc
+from tickcast.data.frames import STAMP
 from tickcast.data.options import parse_time
 from tickcast.files import atomic
 
@@ -50,7 +49,7 @@ def bars_file(case: Case, data: Path, out: Path) -> Path:
     path = out / f"{case.market}.bars.parquet"
     if not path.exists():
         out.mkdir(parents=True, exist_ok=True)
-        bars = tc.read(data / case.path).filter(pl.col("time").dt.epoch("ns") >= parse_time(case.start))
+        bars = tc.read(data / case.path).filter(parse_time(case.start) <= STAMP)
         with atomic(path) as partial:
             bars.write_parquet(partial)
     return path

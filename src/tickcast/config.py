@@ -7,7 +7,7 @@ from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
-from tickcast.errors import ConfigError
+from tickcast.errors import ConfigError, InputError
 
 DEFAULT_LEVELS = (0.01, 0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9, 0.95, 0.99)
 MARKET_TARGETS = ("price", "low", "high", "volatility", "volume")
@@ -50,6 +50,18 @@ def check_size(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ConfigError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
     return int(value)
+
+
+def check_axes(name: str, shape: Sequence[int], sizes: Mapping[str, int | None]) -> None:
+    """`shape` must have one axis for each of `sizes`, of that length, or of any length where it is None."""
+    if len(shape) == len(sizes):
+        for got, wanted in zip(shape, sizes.values()):  # noqa: B905  # a keyword would double the cost
+            if wanted is not None and got != wanted:
+                break
+        else:
+            return
+    axes = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in sizes.items())
+    raise InputError(f"{name} must have the {len(sizes)}-D shape [{axes}], not {list(shape)}")
 
 
 def check_levels(levels: Sequence[Any]) -> tuple[float, ...]:
@@ -180,11 +192,6 @@ class FitOptions:
     def time_limit(self) -> float:
         """Seconds that the fit may take. A step count alone sets none, so that it repeats exactly."""
         return self.max_time or (float("inf") if self.max_steps else 300.0)
-
-    @property
-    def target_columns(self) -> tuple[str, ...]:
-        """The panel columns to forecast; empty for a market target."""
-        return () if len(self.target) == 1 and self.target[0] in MARKET_TARGETS else self.target
 
     @property
     def network_sizes(self) -> dict[str, Any]:

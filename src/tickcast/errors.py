@@ -1,5 +1,7 @@
 """The errors that tickcast raises on purpose. Each message names its cause."""
 
+from collections.abc import Iterable
+
 
 class TickcastError(Exception):
     """Base of every error that a user can mend."""
@@ -31,3 +33,14 @@ class TrainingError(TickcastError, RuntimeError):
 
 class TickcastWarning(UserWarning):
     """The result is sound, and something about it is worth knowing."""
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def missing_extra(purpose: str, extra: str) -> str:
+    """What to say when `purpose` needs the packages of an extra."""
+    return f"{purpose} needs tickcast's {extra} extra: in its clone, run pip install '.[{extra}]'"

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from support.panels import panel, seasonal
+from tickcast.data.frames import stamps_of
 from tickcast.data.read import read
 from tickcast.data.schedule_fit import fit_schedule, infer_interval
 from tickcast.errors import ConfigError, ModelError
@@ -11,7 +12,6 @@ from tickcast.features.panel_fit import fit_panel
 from tickcast.features.panel_source import PanelSource
 from tickcast.features.rows import INPUT_LIMIT, Rows
 from tickcast.features.state import state_of
-from tickcast.features.track import stamps_of
 
 HORIZON = 4
 OUTPUTS = ("historical", "future", "center", "scale")

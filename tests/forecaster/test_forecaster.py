@@ -117,7 +117,9 @@ def test_features_are_what_the_network_is_served(model, bars):
     table = model.features(bars.filter(series="ES").head(500))["ES"]
     raw = model.int8.forward_sequence(table.static[None], table.historical[None], table.future[None])[0]
     (served,) = model.forecasts(bars.filter(series="ES").head(500), "2025-01-01")
-    expected = table.to_units(model.correction.apply(raw.astype(float)))[served.row]
+    expected = table.to_units(model.correction.apply(raw.astype(float)))[
+        table.origin.searchsorted(served.origin)
+    ]
     np.testing.assert_allclose(served.quantiles, expected, rtol=1e-12)
 
 

@@ -1,11 +1,12 @@
 """Features of bars without fitting a network."""
 
 from tickcast.config import FitOptions
+from tickcast.data.frames import split_series, stamps_of
 from tickcast.data.options import ReadOptions
 from tickcast.data.schedule_fit import infer_interval
 from tickcast.features.fit import fit_featurizer
 from tickcast.features.table import tabulate
-from tickcast.features.track import Track, split_series, stamps_of
+from tickcast.features.track import Track
 
 
 def featurizer_of(frame, **options):

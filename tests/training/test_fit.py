@@ -4,7 +4,7 @@ import pytest
 import tickcast as tc
 from support.features import featurizer_of, table_of
 from support.market import bars_from, session_minutes
-from tickcast.features.track import split_series, stamps_of
+from tickcast.data.frames import split_series, stamps_of
 from tickcast.training.examples import make_examples
 
 QUICK = {"hidden": 8, "lookback": 20, "max_steps": 4, "calendar": "none", "progress": False}

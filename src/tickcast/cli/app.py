@@ -4,7 +4,6 @@ import os
 import sys
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -19,8 +18,7 @@ COMMANDS = ("demo", "bars", "fit", "predict", "backtest", "stream", "export", "t
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _name in COMMANDS:
-    if find_spec(f"tickcast.cli.{_name}"):
-        app.command()(getattr(import_module(f"tickcast.cli.{_name}"), _name))
+    app.command()(getattr(import_module(f"tickcast.cli.{_name}"), _name))
 
 
 def _show_version(asked: bool) -> None:

@@ -19,9 +19,9 @@ def validation_line(scores: Mapping[str, Any]) -> str:
 
 def inspect(model: Model) -> None:
     """Describe a model: sizes, inputs, training span, validation scores and versions."""
+    from tickcast.errors import listed
     from tickcast.files import FORMAT_VERSION
     from tickcast.forecaster.forecaster import load
-    from tickcast.serving.pipeline import listed
 
     fitted = load(model)
     config, record, schedules = fitted.config, fitted.training, fitted.pipeline.featurizer.schedules

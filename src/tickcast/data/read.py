@@ -1,23 +1,25 @@
 """Files, folders, globs and frames to clean series."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
-from tickcast.config import MARKET_TARGETS
+from tickcast.config import MARKET_TARGETS, check_options
 from tickcast.data.databento.framing import is_dbn
+from tickcast.data.frames import BAR_COLUMNS, BOOK, PANEL_COLUMNS, STAMP, stamps_of, starts_with
 from tickcast.data.options import ReadOptions, format_interval, format_time
 from tickcast.data.report import Report
 from tickcast.data.resample import Built, ticks_to_bars, to_bars
 from tickcast.data.tables import market, panel
 from tickcast.data.tables.columns import lookup
+from tickcast.data.tables.paths import expand
 from tickcast.data.tables.rows import PLACE, Rows, check_names, keyed, one_per_stamp, stack
-from tickcast.data.tables.sources import Source, expand, open_source
+from tickcast.data.tables.sources import Source, open_source
 from tickcast.data.tables.table import ROW
-from tickcast.errors import ConfigError, DataError
+from tickcast.errors import DataError
 
 if TYPE_CHECKING:
     from tickcast.data.bars.builder import BarBuilder
@@ -45,9 +47,7 @@ def read(source: Any, *, target: str | Sequence[str] = (), **options: Any) -> pl
     >>> bars = read("glbx-*.dbn.zst", interval="5m")
     >>> panel = read("sales.csv", target="sales", series="store", known=["promotion"])
     """
-    names = [field.name for field in fields(ReadOptions)]
-    if unknown := [name for name in options if name not in names]:
-        raise ConfigError(f"there is no reading option {unknown[0]!r}; the options are {', '.join(names)}")
+    check_options(options, ReadOptions)
     return load(source, ReadOptions(**options), (target,) if isinstance(target, str) else target).frame
 
 
@@ -64,10 +64,10 @@ def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Load
     sources = [open_source(item, [name for name in wanted if name], report) for item in others]
     columns = _target_columns(sources, targets)
     if columns is None:
-        check_names(options, market.BAR_COLUMNS)
+        check_names(options, BAR_COLUMNS)
         frame, builder = _bars(dbn, sources, options, report)
     else:
-        check_names(options, panel.PANEL_COLUMNS)
+        check_names(options, PANEL_COLUMNS)
         if dbn or (sources and _is_databento(sources[0])):
             bars = _bars(
                 dbn, sources, replace(options, static=(), known=(), observed=(), categorical=()), report
@@ -99,9 +99,8 @@ def load_future(source: Any, options: ReadOptions) -> pl.DataFrame:
 
 def summary(frame: pl.DataFrame) -> Iterator[str]:
     """A line on each of the first series of a loaded frame: its rows, their spacing and their span."""
-    time = pl.col("time").cast(pl.Int64)
     spans = frame.group_by("series", maintain_order=True).agg(
-        rows=pl.len(), first=time.first(), last=time.last(), gap=time.diff().quantile(0.5, "lower")
+        rows=pl.len(), first=STAMP.first(), last=STAMP.last(), gap=STAMP.diff().quantile(0.5, "lower")
     )
     for name, rows, first, last, gap in spans.head(_LISTED_SERIES).iter_rows():
         spacing = f", {format_interval(int(gap))} apart," if gap else ""
@@ -120,10 +119,6 @@ def _where_present(source: Source, options: ReadOptions) -> ReadOptions:
     return replace(options, time=time, series=series)
 
 
-def _is_loaded(source: Source, columns: Sequence[str]) -> bool:
-    return tuple(source.columns[: len(columns)]) == tuple(columns)
-
-
 def _is_databento(source: Source) -> bool:
     if "rtype" not in source.columns:
         return False
@@ -139,7 +134,7 @@ def _target_columns(sources: Sequence[Source], targets: tuple[str, ...]) -> tupl
     if not sources:
         return None
     first = sources[0]
-    if _is_loaded(first, panel.PANEL_COLUMNS):
+    if starts_with(first.columns, PANEL_COLUMNS):
         return targets or ("value",)
     if not targets and _has(first, ",".join(NIXTLA_COLUMNS[1:])):
         return NIXTLA_COLUMNS[-1:]
@@ -149,7 +144,7 @@ def _target_columns(sources: Sequence[Source], targets: tuple[str, ...]) -> tupl
 def _rows(
     source: Source, options: ReadOptions, report: Report, targets: Sequence[str] = ()
 ) -> Iterator[Rows]:
-    if _is_loaded(source, panel.PANEL_COLUMNS if targets else market.BAR_COLUMNS):
+    if starts_with(source.columns, PANEL_COLUMNS if targets else BAR_COLUMNS):
         # Options that named the columns of the original do not apply to what was made of it.
         options = _where_present(source, replace(options, series=None) if targets else options)
     for rows in keyed(source.tables(), options, report, targets):
@@ -164,7 +159,7 @@ def _panel(
     by_file = len({source.name for source in sources}) > 1
     frames = []
     for source in sources:
-        loaded = _is_loaded(source, panel.PANEL_COLUMNS) and (len(targets) == 1 or "value" not in targets)
+        loaded = starts_with(source.columns, PANEL_COLUMNS) and (len(targets) == 1 or "value" not in targets)
         own = ("value",) if loaded and not _has(source, ",".join(targets)) else targets
         frames += panel.values(_rows(source, options, report, own), own, options, report, by_file)
     if not frames:
@@ -207,7 +202,7 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
         # Only a glance, so that ticks can be put in order with no more than one chunk in memory.
         first = next(_rows(source, options, Report()), None) if market.may_be_ticks(source.columns) else None
         if first and market.are_ticks(first):
-            start = first.keys["time"].dt.epoch("ns").sort()[0]
+            start = int(stamps_of(first.keys).min())
             names = first.keys["series"].unique()
             ticks.setdefault(names[0] if len(names) == 1 else "", []).append((start, source))
         else:
@@ -235,8 +230,8 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
 def _with_flow(frames: Sequence[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
     """The frames as one, with the book's columns ahead of the user's and NaN where a frame lacks them."""
     frame = stack(frames)
-    flow = [name for name in market.FLOW_COLUMNS if name in frame.columns and name not in options.columns]
-    order = [*market.BAR_COLUMNS, *flow, *options.columns]
+    flow = [name for name in BOOK if name in frame.columns and name not in options.columns]
+    order = [*BAR_COLUMNS, *flow, *options.columns]
     return frame.select(*order, pl.exclude(order)).with_columns(pl.col(flow).fill_null(float("nan")))
 
 

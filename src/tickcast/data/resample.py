@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
-from tickcast.data.bars.layout import BOOK, PRICES, VALUES, Fate, Records, blank_rows
+from tickcast.data.bars.layout import VALUES, Fate, Records, blank_rows
 from tickcast.data.bars.ticks import mark_undefined, set_book, set_prices
+from tickcast.data.frames import BOOK, PRICES, STAMP, stamps_of
 from tickcast.data.options import DAY, HOUR, MINUTE, format_interval
 from tickcast.data.report import Report
 from tickcast.data.symbols import Instrument, Session, identify, session_of
@@ -124,7 +125,7 @@ def _numbers(
 def _rows(frame: pl.DataFrame, numbers: pl.DataFrame) -> Records:
     rows = blank_rows(len(frame))
     joined = frame.select(_NAMES).join(numbers, _NAMES, "left", nulls_equal=True, maintain_order="left")
-    rows["time"], rows["contract"] = frame["time"].dt.epoch("ns"), joined["number"]
+    rows["time"], rows["contract"] = stamps_of(frame), joined["number"]
     return rows
 
 
@@ -134,7 +135,7 @@ def _floats(frame: pl.DataFrame, name: str) -> np.ndarray:
 
 def _bar_size(frame: pl.DataFrame) -> int | None:
     """The shortest gap between a series' stamps, if any has two."""
-    stamps = frame.select("series", pl.col("time").dt.epoch("ns")).sort("series", "time")
+    stamps = frame.select("series", STAMP).sort("series", "time")
     gaps = stamps.select(pl.col("time").diff().filter(pl.col("series") == pl.col("series").shift()))["time"]
     shortest = gaps.filter(gaps > 0).to_frame().min().item()
     # Daily bars stamped at a local hour are 23 hours apart when the clocks go forward.
@@ -142,7 +143,7 @@ def _bar_size(frame: pl.DataFrame) -> int | None:
 
 
 def _all_dates(frame: pl.DataFrame) -> bool:
-    return bool((frame["time"].dt.epoch("ns") % DAY == 0).all())
+    return bool((stamps_of(frame) % DAY == 0).all())
 
 
 def _bar_rows(frame: pl.DataFrame, numbers: pl.DataFrame, span: int) -> Iterator[Records]:

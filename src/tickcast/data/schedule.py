@@ -62,10 +62,18 @@ class Schedule:
             for table in (self.offsets, self.windows, self.holidays)
         )
         return Timetable(
-            **{"interval": self.interval, "months": self.months, "phase": self.phase},
-            **{"zones": len(self.offsets), "zone_start": zones[0], "zone_offset": zones[1]},
-            **{"windows": len(self.windows), "window_open": windows[0], "window_close": windows[1]},
-            **{"holidays": len(self.holidays), "holiday_start": holidays[0], "holiday_end": holidays[1]},
+            interval=self.interval,
+            months=self.months,
+            phase=self.phase,
+            zones=len(self.offsets),
+            zone_start=zones[0],
+            zone_offset=zones[1],
+            windows=len(self.windows),
+            window_open=windows[0],
+            window_close=windows[1],
+            holidays=len(self.holidays),
+            holiday_start=holidays[0],
+            holiday_end=holidays[1],
         )
 
     def ends(self, stamps: I64) -> I64:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tickcast.compiled.struct import F32
+from tickcast.config import check_axes
 from tickcast.errors import InputError
 
 _FLOAT32 = np.dtype(np.float32)
@@ -22,7 +23,7 @@ def fits(x: Any, shape: tuple[int, ...]) -> bool:
 def as_floats(name: str, values: Any, **sizes: int | None) -> F32:
     """`values` as a contiguous float32 array with an axis for each of `sizes`; None is any length."""
     x = values if _ready(values) else _converted(name, values)
-    _check_shape(name, x, sizes)
+    check_axes(name, x.shape, sizes)
     return x
 
 
@@ -30,7 +31,7 @@ def as_buffer(name: str, x: Any, **sizes: int | None) -> F32:
     """`x` itself, if compiled code can use it in place."""
     if not _ready(x):
         raise InputError(f"{name} must be a contiguous float32 NumPy array")
-    _check_shape(name, x, sizes)
+    check_axes(name, x.shape, sizes)
     return x
 
 
@@ -56,14 +57,3 @@ def _converted(name: str, values: Any) -> F32:
         raise InputError(f"{name} must hold real numbers, not {x.dtype}")
     with np.errstate(over="ignore"):  # what overflows is refused as Inf
         return np.require(x, np.float32, ["C", "A", "E"])
-
-
-def _check_shape(name: str, x: F32, sizes: dict[str, int | None]) -> None:
-    if x.ndim == len(sizes):
-        for got, wanted in zip(x.shape, sizes.values()):  # noqa: B905
-            if wanted is not None and got != wanted:
-                break
-        else:
-            return
-    axes = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in sizes.items())
-    raise InputError(f"{name} must have the {len(sizes)}-D shape [{axes}], not {list(x.shape)}")

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from tickcast.config import FitOptions, check_options, check_size, pick
+from tickcast.data.frames import stamps_of
 from tickcast.data.options import ReadOptions, format_time, parse_time
 from tickcast.data.read import load as load_data
 from tickcast.errors import ConfigError, DataError, TickcastWarning
 from tickcast.evaluation.result import Backtest, summarize
 from tickcast.evaluation.span import Span, score_span
-from tickcast.features.track import stamps_of
 from tickcast.files import PathLike
 from tickcast.forecaster.forecaster import Forecaster, Time, load
 from tickcast.training.jobs import run_jobs

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from tickcast.data.frames import STAMP, split_series
 from tickcast.evaluation.tape import Tape, observe, to_score_units
-from tickcast.features.track import split_series
 from tickcast.forecaster.forecaster import Forecaster
 
-STAMP = pl.col("time").dt.epoch("ns")
 _BATCH_ROWS = 100_000
 _TRAINING_ROWS = 400_000  # per series: over a year of minutes
 

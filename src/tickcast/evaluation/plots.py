@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from tickcast.data.frames import STAMP
 from tickcast.data.options import format_time, parse_time
 from tickcast.errors import DataError
 from tickcast.evaluation.charts import INK, Chart, draw_attention, draw_fan, draw_importance
 from tickcast.evaluation.fans import fan_at
-from tickcast.evaluation.frames import STAMP, tapes
+from tickcast.evaluation.frames import tapes
 from tickcast.evaluation.tape import to_score_units
 from tickcast.forecaster.forecaster import Forecaster, Time
 

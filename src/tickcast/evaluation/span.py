@@ -9,19 +9,19 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
+from tickcast.data.frames import STAMP
 from tickcast.data.options import format_time
-from tickcast.errors import DataError, TickcastWarning
+from tickcast.errors import DataError, TickcastWarning, listed
 from tickcast.evaluation.baselines.boosting import Booster, fit_booster
 from tickcast.evaluation.baselines.market import market_baselines
 from tickcast.evaluation.baselines.panel import panel_baselines
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.fans import Gallery
-from tickcast.evaluation.frames import STAMP, batches, tapes
+from tickcast.evaluation.frames import batches, tapes
 from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
 from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
-from tickcast.serving.pipeline import listed
 
 BOOSTER_ROWS = 250_000
 _MIN_TRAINING = 20  # known outcomes at every step, to fit a series' baselines

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from tickcast.data.frames import UTC
 from tickcast.data.options import DAY, HOUR
 from tickcast.data.schedule import CLOSURE
 
@@ -59,7 +60,7 @@ def time_of_day(stamps: np.ndarray, zone: str) -> np.ndarray:
     """Nanoseconds since midnight on the clocks of `zone`."""
     hour = stamps // HOUR
     hours = np.arange(hour.min(), hour.max() + 1) * HOUR
-    local = pl.Series(hours).cast(pl.Datetime("ns", "UTC")).dt.convert_time_zone(zone)
+    local = pl.Series(hours).cast(UTC).dt.convert_time_zone(zone)
     offset = local.dt.replace_time_zone(None).dt.epoch("ns").to_numpy() - hours
     return (stamps + offset[hour - hour.min()]) % DAY
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from tickcast.errors import ConfigError, ModelError
+from tickcast.errors import ConfigError, ModelError, missing_extra
 from tickcast.files import PathLike, atomic, check_writable
 from tickcast.forecaster.forecaster import Forecaster
 
@@ -38,7 +38,7 @@ def export_onnx(model: "Forecaster | TemporalFusionTransformer", path: PathLike)
     Both hold the input normalisation and, for a fitted `Forecaster`, its held-out calibration.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise ConfigError("ONNX export needs onnx and onnxruntime: install tickcast with its `onnx` extra")
+        raise ConfigError(missing_extra("ONNX export", "onnx"))
     # ONNX Runtime otherwise reports its use to Microsoft, from the moment it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from tickcast.export.forms import step_graph, window_graph

@@ -4,6 +4,7 @@ import math
 
 from tickcast.compiled.jit import entry, inline
 from tickcast.compiled.struct import Struct
+from tickcast.data.frames import PRICES
 from tickcast.data.options import format_interval, format_time
 from tickcast.data.schedule import FIRST_TIME, LAST_TIME, Timetable, local_shift, next_stamp, period
 from tickcast.features.rows import Rows
@@ -47,7 +48,7 @@ def explain_fault(clock: Clock, rows: Rows, row: int) -> str:
     """Why the bar in `row` was not admitted."""
     time, last = int(rows.time[row]), clock.state.time
     size = f"the model was fitted on bars of {format_interval(clock.table.interval)}"
-    prices = ", ".join(f"{name} {getattr(rows, name)[row]}" for name in ("open", "high", "low", "close"))
+    prices = ", ".join(f"{name} {getattr(rows, name)[row]}" for name in PRICES)
     cause = {
         DUPLICATE: "is a duplicate of the last one",
         LATE: f"is late: the last one was at {format_time(last)}",

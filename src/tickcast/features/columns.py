@@ -15,11 +15,10 @@ import polars as pl
 
 from tickcast.compiled.struct import F32, I64
 from tickcast.config import MAX_CATEGORIES
+from tickcast.data.frames import BOOK, stamps_of
 from tickcast.data.options import ReadOptions
 from tickcast.errors import DataError, ModelError, TickcastWarning
 from tickcast.features.rows import INPUT_LIMIT
-
-BOOK = ("spread", "imbalance", "signed_volume")  # what bars built from ticks may bring
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ class KnownInputs:
     @classmethod
     def gather(cls, group: Group, frames: Sequence[pl.DataFrame]) -> "KnownInputs":
         """From frames with `time` and the known columns. Of rows with one stamp, the first frame's wins."""
-        times = np.concatenate([frame["time"].dt.epoch("ns").to_numpy() for frame in frames])
+        times = np.concatenate([stamps_of(frame) for frame in frames])
         times, first = np.unique(times, return_index=True)
         return cls(times, np.concatenate([group.encode(frame) for frame in frames])[first])
 

@@ -8,6 +8,7 @@ import polars as pl
 from tickcast.compiled.struct import I64
 from tickcast.config import FitOptions
 from tickcast.data.calendars import calendar_of
+from tickcast.data.frames import is_market, stamps_of
 from tickcast.data.options import ReadOptions
 from tickcast.data.schedule import Schedule
 from tickcast.data.schedule_fit import fit_schedule
@@ -15,7 +16,6 @@ from tickcast.features.columns import Columns
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.market_fit import fit_market
 from tickcast.features.rows import COLUMN, TARGETS, Source
-from tickcast.features.track import stamps_of
 
 
 def fit_featurizer(
@@ -27,7 +27,7 @@ def fit_featurizer(
 ) -> Featurizer:
     """Fit on each series' bars of `size`, as `infer_interval` gives it. Validation begins at `split`."""
     stamps = {name: stamps_of(frame) for name, frame in frames.items()}
-    market = next(iter(frames.values())).columns[2] != "value"
+    market = is_market(next(iter(frames.values())))
     target = TARGETS.index(options.target[0] if options.target else "price") if market else COLUMN
     schedules = _schedules(stamps, size, options.calendar, read.tz, market)
     source: Source

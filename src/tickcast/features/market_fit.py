@@ -8,6 +8,7 @@ import polars as pl
 from scipy.ndimage import median_filter, uniform_filter1d
 
 from tickcast.compiled.struct import F64, I64
+from tickcast.data.frames import PRICES, STAMP, stamps_of
 from tickcast.data.options import DAY, HOUR, WEEK, format_time
 from tickcast.data.schedule import CLOSURE, Schedule, to_local
 from tickcast.errors import DataError
@@ -58,14 +59,14 @@ def infer_tick(prices: F64) -> float:
 
 
 def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[str, Any]:
-    if len(bad := frame.filter(pl.min_horizontal("open", "high", "low", "close") <= 0)):
-        name, time = bad["series"][0], format_time(bad["time"].dt.epoch("ns")[0])
+    if len(bad := frame.filter(pl.min_horizontal(PRICES) <= 0)):
+        name, time = bad["series"][0], format_time(stamps_of(bad)[0])
         raise DataError(f"{name}: the bar at {time} {NO_RETURNS}")
     interval = schedule.interval
     if interval < DAY:
-        frame = frame.filter(pl.col("time").dt.epoch("ns") > pl.col("time").dt.epoch("ns").max() - _RECENT)
-    stamps = frame["time"].dt.epoch("ns").to_numpy()
-    open, high, low, close = (np.log(frame[name].to_numpy()) for name in ("open", "high", "low", "close"))
+        frame = frame.filter(STAMP.max() - _RECENT < STAMP)
+    stamps = stamps_of(frame)
+    open, high, low, close = (np.log(frame[name].to_numpy()) for name in PRICES)
     volume = frame["volume"].fill_nan(0).fill_null(0).to_numpy()
     missing = np.diff(stamps, prepend=stamps[0]) - interval
     rolled = np.diff(frame["contract"].rle_id().to_numpy().astype(np.int64), prepend=-1) != 0

@@ -114,7 +114,10 @@ class MarketSource:
     def start(self, code: int) -> Updater:
         """A series' state before its first bar."""
         state = market.MarketState(
-            **{"count": 0, "close": 0.0, "last_return": 0.0, "direction": 0.0},
+            count=0,
+            close=0.0,
+            last_return=0.0,
+            direction=0.0,
             **{name: np.zeros(len(SCALE_HALF_LIVES)) for name in ("size", "volume")},
             **{
                 name: np.zeros(day_slots(self.interval)[1], np.float32)
@@ -133,10 +136,16 @@ class MarketSource:
             size = (fitted.size_profile[code].astype(np.float32) + weekday).ravel()
             volume = (fitted.volume_profile[code].astype(np.float32) + weekday).ravel()
             self._seasons[code] = market.Season(
-                **{"interval": self.interval, "slot_length": length, "day_slots": slots},
-                **{"tick": fitted.tick[code], "typical_size": fitted.size[code], "gaps": fitted.gaps[code]},
-                **{"size_profile": np.exp(size), "log_size_profile": size},
-                **{"volume_profile": np.exp(volume), "log_volume_profile": volume},
+                interval=self.interval,
+                slot_length=length,
+                day_slots=slots,
+                tick=fitted.tick[code],
+                typical_size=fitted.size[code],
+                gaps=fitted.gaps[code],
+                size_profile=np.exp(size),
+                log_size_profile=size,
+                volume_profile=np.exp(volume),
+                log_volume_profile=volume,
             )
         return self._seasons[code]
 
@@ -159,12 +168,10 @@ class MarketSource:
             gain=np.array(gains),
             scale_rate=rate(np.array(SCALE_HALF_LIVES, float), self.longest),
             step=steps - steps.mean(),
-            **{
-                "day_sin": np.sin(day),
-                "day_cos": np.cos(day),
-                "week_sin": np.sin(week),
-                "week_cos": np.cos(week),
-            },
+            day_sin=np.sin(day),
+            day_cos=np.cos(day),
+            week_sin=np.sin(week),
+            week_cos=np.cos(week),
         )
 
     def save(self) -> tuple[Mapping[str, Any], Tensors]:

@@ -46,8 +46,12 @@ class Pending(Struct):
         """With no origin yet."""
         size = ring_size(horizon)
         state = PendingState(
-            **{"count": 0, "close": 0.0, "waiting": np.zeros(size, np.int64), "running": np.zeros(size)},
-            **{"center": np.zeros((size, horizon)), "scale": np.ones((size, horizon))},
+            count=0,
+            close=0.0,
+            waiting=np.zeros(size, np.int64),
+            running=np.zeros(size),
+            center=np.zeros((size, horizon)),
+            scale=np.ones((size, horizon)),
             due=np.zeros((size, horizon), np.int64),
         )
         return cls(target=target, size=size, tick=tick if target == PRICE else 0.0, table=table, state=state)

@@ -7,6 +7,7 @@ import polars as pl
 from scipy.optimize import nnls
 
 from tickcast.compiled.struct import F32, F64, I64
+from tickcast.data.frames import stamps_of
 from tickcast.data.schedule import Schedule
 from tickcast.features import panel
 from tickcast.features.clock import admit, new_clock
@@ -26,7 +27,7 @@ _EXTREME = 100.0  # usual changes: an origin with a term or an outcome past it t
 
 def fit_panel(frames: Sequence[pl.DataFrame], schedule: Schedule, horizon: int, lookback: int) -> PanelSource:
     """Fit on one frame per series. Long series get their own weights, pulled toward those of all."""
-    stamps = [frame["time"].dt.epoch("ns").to_numpy() for frame in frames]
+    stamps = [stamps_of(frame) for frame in frames]
     values = [frame["value"].to_numpy() for frame in frames]
     seasons = find_seasons(stamps, values, schedule)
     center_terms, scale_terms = panel.term_counts(len(seasons))

@@ -90,14 +90,22 @@ class PanelSource:
         """A series' state before its first row."""
         design, fitted = self._design, self.constants
         state = panel.PanelState(
-            **{"count": 0, "value": 0.0, "expected": 0.0},
-            **{"lags": np.zeros(panel.LAGS), "means": np.zeros(panel.MEANS), "sizes": np.zeros(panel.SIZES)},
+            count=0,
+            value=0.0,
+            expected=0.0,
+            lags=np.zeros(panel.LAGS),
+            means=np.zeros(panel.MEANS),
+            sizes=np.zeros(panel.SIZES),
             slots=np.zeros((len(design.sin), panel.SLOT_WIDTH)),
             anomalies=np.zeros((len(self.seasons), panel.ANOMALIES, panel.ANOMALY_WIDTH)),
         )
         struct = panel.Panel(
-            **{"design": design, "state": state, "terms": np.zeros(design.terms), "stride": 0},
-            **{"mean": fitted.mean[code], "deviation": fitted.deviation[code]},
+            design=design,
+            state=state,
+            terms=np.zeros(design.terms),
+            stride=0,
+            mean=fitted.mean[code],
+            deviation=fitted.deviation[code],
             floor=FLOOR * fitted.change[code],
             weights=self._weights[fitted.weight_set[code]],
         )
@@ -127,12 +135,19 @@ class PanelSource:
         rates = 1 - 0.5 ** (1 / self._half_lives)
         center_terms, scale_terms = panel.term_counts(len(self.seasons))
         return panel.Design(
-            **{"interval": self.interval, "step": steps - steps.mean()},
-            **{"mean_rate": rates, "size_rate": rates[[panel.MEDIUM - 1, panel.MEDIUM + 1, panel.MEDIUM]]},
-            **{"seasons": len(slots), "slot_length": lengths, "slots": slots, "shift": shifts},
+            interval=self.interval,
+            step=steps - steps.mean(),
+            mean_rate=rates,
+            size_rate=rates[[panel.MEDIUM - 1, panel.MEDIUM + 1, panel.MEDIUM]],
+            seasons=len(slots),
+            slot_length=lengths,
+            slots=slots,
+            shift=shifts,
             first_slot=np.cumsum(slots) - slots,
-            **{"sin": np.sin(angles).astype(np.float32), "cos": np.cos(angles).astype(np.float32)},
-            **{"center_terms": center_terms, "terms": center_terms + scale_terms},
+            sin=np.sin(angles).astype(np.float32),
+            cos=np.cos(angles).astype(np.float32),
+            center_terms=center_terms,
+            terms=center_terms + scale_terms,
         )
 
     def save(self) -> tuple[Mapping[str, Any], Tensors]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from tickcast.compiled.jit import entry, inline
 from tickcast.compiled.struct import F32, F64, I64, Struct
+from tickcast.config import MARKET_TARGETS
 from tickcast.files import Tensors
 
 PRICE, LOW, HIGH, VOLATILITY, VOLUME, COLUMN = range(6)
-TARGETS = ("price", "low", "high", "volatility", "volume", "column")
+TARGETS = (*MARKET_TARGETS, "column")
 INPUT_LIMIT = 8.0  # no input goes past this, so that one outlier cannot use up a row's INT8 range
 
 

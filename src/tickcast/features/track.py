@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tickcast.compiled.struct import I64, Struct
+from tickcast.compiled.struct import Struct
+from tickcast.data.frames import PRICES, stamps_of
 from tickcast.data.options import format_interval
 from tickcast.errors import DataError, RejectedBar
 from tickcast.features.clock import admit, explain_fault, new_clock
@@ -18,18 +19,6 @@ from tickcast.features.rows import Rows
 _RUN_VALUES = 1 << 21  # numbers in the largest buffer of a run of rows
 _RUN_ROWS = 8192
 _ENOUGH_GAPS = 8  # to tell coarser bars from a thin market
-
-
-def split_series(frame: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """A sorted frame's rows by series, without copying."""
-    lengths, names = frame["series"].rle().struct.unnest().iter_columns()
-    starts = lengths.cum_sum() - lengths
-    return {name: frame.slice(start, n) for name, start, n in zip(names, starts, lengths, strict=True)}
-
-
-def stamps_of(frame: pl.DataFrame) -> I64:
-    """A frame's times in nanoseconds."""
-    return frame["time"].dt.epoch("ns").to_numpy()
 
 
 def run_length(featurizer: Featurizer, longest: int, levels: int = 0) -> int:
@@ -108,7 +97,7 @@ class Track:
 
     def _load_bars(self, part: pl.DataFrame, rows: Rows) -> None:
         count, contracts = len(part), part["contract"]
-        for name in ("open", "high", "low", "close"):
+        for name in PRICES:
             getattr(rows, name)[:count] = part[name].to_numpy()
         rows.volume[:count] = np.nan_to_num(part["volume"].to_numpy(), nan=0, posinf=np.inf)
         rows.rolled[:count] = contracts.ne_missing(contracts.shift()).to_numpy()

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from tickcast.config import TFTConfig
+from tickcast.data.frames import UTC
 from tickcast.data.options import DAY
 from tickcast.engine.cpu import cpu_path
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
@@ -120,7 +121,7 @@ def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:
     )
     given = (*columns.static.columns, *columns.observed.columns, *columns.known.columns)
     typical = {column.name: column.mean if isinstance(column, Real) else None for column in given}
-    ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max], pl.Datetime("ns", "UTC"))
+    ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max], UTC)
     rehearsal, stream = BarStream(pipeline), BarStream(pipeline)
     for each in (rehearsal, stream):
         each.expect(ends.to_frame().with_columns(**{name: pl.lit(value) for name, value in typical.items()}))

@@ -13,16 +13,17 @@ from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import tracking_memory
 from tickcast.config import TFTConfig, check_options
 from tickcast.data import read as reading
+from tickcast.data.frames import future_of, stamps_of
 from tickcast.data.options import ReadOptions, parse_time
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, DataError, ModelError
 from tickcast.features.rows import HIGH, InputNames
 from tickcast.features.table import Features, tabulate
-from tickcast.features.track import Track, stamps_of
+from tickcast.features.track import Track
 from tickcast.files import PathLike, Tensors, checksum, load_tensors, save_tensors
 from tickcast.forecaster import file
 from tickcast.serving.batch import Forecasts, as_frame, forecast
-from tickcast.serving.pipeline import Pipeline, future_of
+from tickcast.serving.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from tickcast.forecaster.fp32 import Explanation

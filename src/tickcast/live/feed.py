@@ -7,11 +7,12 @@ import numpy as np
 from databento_dbn import Metadata, RType, SystemCode
 
 from tickcast.data.bars.builder import BarBuilder
-from tickcast.data.bars.layout import BOOK, LONG_AGO, NEVER, PRICES, Fate, Records
+from tickcast.data.bars.layout import LONG_AGO, NEVER, Fate, Records
 from tickcast.data.bars.ticks import mark_undefined
 from tickcast.data.databento.decoder import CONTROL_RTYPES, Decoder
 from tickcast.data.databento.framing import USE_INSTEAD, Run
 from tickcast.data.databento.schemas import SCHEMAS
+from tickcast.data.frames import BOOK, PRICES
 from tickcast.data.options import SECOND, format_time
 from tickcast.errors import DataError, InputError
 from tickcast.files import Tensors, checked

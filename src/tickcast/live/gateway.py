@@ -17,7 +17,7 @@ from databento_dbn import ErrorCode, ErrorMsg
 
 from tickcast.data.options import HOUR, MINUTE
 from tickcast.data.symbols import is_continuous
-from tickcast.errors import ConfigError, DataError
+from tickcast.errors import ConfigError, DataError, missing_extra
 from tickcast.live.messages import log
 
 KEY_VARIABLE = "DATABENTO_API_KEY"
@@ -51,7 +51,7 @@ class Subscription:
         try:
             from databento import Live
         except ImportError as error:
-            raise ConfigError("--live needs Databento's client: pip install 'tickcast[live]'") from error
+            raise ConfigError(missing_extra("--live", "live")) from error
         address: dict[str, Any] = {}
         if self.gateway is not None:
             host, _, port = self.gateway.partition(":")

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import orjson
 
-from tickcast.data.bars.layout import PRICES
+from tickcast.data.frames import PRICES
 from tickcast.data.options import DAY, MAX_TIME, SECOND, ReadOptions, parse_time
 from tickcast.errors import RejectedBar
 from tickcast.live.messages import Bar, Update

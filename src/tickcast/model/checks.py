@@ -5,6 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from tickcast.config import check_axes
 from tickcast.errors import InputError
 
 Array = Tensor | ArrayLike
@@ -43,13 +44,9 @@ def as_origins(origins: Array | None, rows: int, count: int) -> Tensor:
 
 
 def check_shape(name: str, x: Tensor | np.ndarray, **sizes: int | None) -> None:
-    """`x` must have one axis for each of `sizes`, of that length, or of any length where it is None."""
-    wanted = list(sizes.values())
-    if _exporting():
-        return
-    if x.ndim != len(wanted) or any(n not in (None, got) for n, got in zip(wanted, x.shape, strict=True)):
-        axes = ", ".join(axis if n is None else f"{axis}={n}" for axis, n in sizes.items())
-        raise InputError(f"{name} must have the {len(wanted)}-D shape [{axes}], not {list(x.shape)}")
+    """`x` must have these axes; None is any length."""
+    if not _exporting():
+        check_axes(name, x.shape, sizes)
 
 
 def check_codes(name: str, x: Tensor, categories: tuple[int, ...]) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
+from tickcast.data.frames import UTC, future_of, stamps_of
 from tickcast.data.options import format_time
-from tickcast.errors import DataError, TickcastWarning
-from tickcast.features.track import Track, stamps_of
-from tickcast.serving.pipeline import Lane, Pipeline, future_of, listed
+from tickcast.errors import DataError, TickcastWarning, listed
+from tickcast.features.track import Track
+from tickcast.serving.lane import Lane
+from tickcast.serving.pipeline import Pipeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,6 @@ class Forecasts:
     """The forecasts from some consecutive origins of one series. Times are nanoseconds."""
 
     series: str
-    row: I64  # [origin]: its place among the series' bars
     contract: pl.Series  # [origin]
     origin: I64
     known_at: I64
@@ -55,7 +56,6 @@ def forecast(
                 served, origin = True, rows.time[part].copy()
                 yield Forecasts(
                     name,
-                    np.arange(part.start, part.stop) + start,
                     contracts.slice(start + part.start, len(origin)),
                     origin,
                     track.schedule.ends(origin),
@@ -84,11 +84,7 @@ def _with_origins(
         raise DataError(text if short else "the data has no rows")
     if short:
         warnings.warn(f"{text}; they get no forecast", TickcastWarning, stacklevel=2)
-    ends = {
-        name: bars["time"].tail(1).dt.epoch("ns").item()
-        for name, bars in frames.items()
-        if len(bars) >= lookback
-    }
+    ends = {name: int(stamps_of(bars)[-1]) for name, bars in frames.items() if len(bars) >= lookback}
     if since is not None and since > max(ends.values()):
         raise DataError(f"the data ends at {format_time(max(ends.values()))}, before {format_time(since)}")
     return {name: frames[name] for name, end in ends.items() if since is None or end >= since}
@@ -109,7 +105,7 @@ def as_frame(forecasts: Forecasts, levels: Sequence[float], until: int, *, retur
     origin = np.repeat(np.arange(count), horizon)
 
     def stamps(nanoseconds: I64) -> pl.Series:
-        return pl.Series(nanoseconds).cast(pl.Datetime("ns", "UTC"))
+        return pl.Series(nanoseconds).cast(UTC)
 
     return pl.DataFrame(
         {

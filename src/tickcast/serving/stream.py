@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from tickcast.compiled.struct import F64, I64
+from tickcast.data.frames import future_of
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, InputError, RejectedBar
 from tickcast.features.clock import admit, count_missed, put_bar
@@ -15,9 +16,10 @@ from tickcast.features.outcomes import settle
 from tickcast.features.state import restore_state, state_of
 from tickcast.features.track import Track
 from tickcast.files import Tensors
-from tickcast.serving import lanes
+from tickcast.serving import snapshot
 from tickcast.serving.finish import finish
-from tickcast.serving.pipeline import Lane, Pipeline, future_of
+from tickcast.serving.lane import Lane
+from tickcast.serving.pipeline import Pipeline
 
 
 class _BoundLane:
@@ -25,20 +27,20 @@ class _BoundLane:
 
     __slots__ = (
         "clock",
-        "contract",
         "finisher",
         "inputs",
         "lane",
         "pending",
         "step",
         "times",
+        "track",
         "update",
         "warming",
     )
 
     def __init__(self, lane: Lane, stream: "BarStream") -> None:
         track, rows = lane.track, stream._buffers.rows
-        self.lane, self.contract, self.times = lane, track.contract, lane.times
+        self.lane, self.track, self.times = lane, track, lane.times
         self.clock, self.pending = track.clock.address, track.pending.address
         self.update, self.inputs = track.updater.update.native, track.updater.struct.address
         self.step = lane.network.bind(rows.historical[0], rows.future[0], stream._buffers.raw[0])
@@ -81,24 +83,24 @@ class BarStream:
         `inputs` holds the model's extra columns. A bar that raises `RejectedBar` changes nothing.
         """
         bound = self._bound.get(series) or self._open(series, inputs)
-        if contract is None and bound.contract is not None:
+        if contract is None and bound.track.contract is not None:
             raise RejectedBar(f"{series}: the bars so far had contracts, so this one needs contract= too")
         if out is not None:
             self._check_out(out)
         rows, outcomes, buffers = self._addresses
         put, admit_bar, settle_bar, finish_bar = self._stages
-        rolled = contract != bound.contract and self._rolls(bound, contract)
+        rolled = contract != bound.track.contract and self._rolls(bound, contract)
         try:
             put(rows, time_ns, open, high, low, close, volume, rolled)
         except (TypeError, ValueError, OverflowError) as error:
             raise RejectedBar(f"{series}: a bar takes nanoseconds and five numbers ({error})") from None
         if self._has_columns:
-            self._admit_with_columns(bound.lane.track, inputs)
+            self._admit_with_columns(bound.track, inputs)
         elif not admit_bar(bound.clock, rows, 1):
-            raise bound.lane.track.rejection(self._buffers.rows, 0)
+            raise bound.track.rejection(self._buffers.rows, 0)
 
         self._bound[series] = bound
-        bound.contract = contract
+        bound.track.contract = contract
         bound.times[:] = self._times
         bound.update(bound.inputs, rows, 1)
         settle_bar(bound.pending, rows, 1, outcomes)
@@ -136,7 +138,7 @@ class BarStream:
         """Use this loaded table of known inputs from now on. It must reach each origin's last step."""
         self._future = future_of(future)
         for name, bound in self._bound.items():
-            bound.lane.track.expect(self._future(name))
+            bound.track.expect(self._future(name))
 
     def times(self, series: str) -> I64:
         """The stamp of each step of the series' last forecast, in nanoseconds."""
@@ -161,11 +163,11 @@ class BarStream:
 
     def state(self) -> Tensors:
         """A copy of every series' state."""
-        return lanes.pack([self._lane(name) for name in self._bound])
+        return snapshot.pack([self._lane(name) for name in self._bound])
 
     def restore(self, state: Tensors) -> None:
         """Replace every series' state with what `state()` gave, which is checked first."""
-        restored = lanes.unpack(self.pipeline, state)
+        restored = snapshot.unpack(self.pipeline, state)
         self._bound = {lane.track.name: _BoundLane(lane, self) for lane in restored}
         for lane in restored:
             lane.track.expect(self._future(lane.track.name))
@@ -173,9 +175,7 @@ class BarStream:
     def _lane(self, series: str) -> Lane:
         if series not in self._bound:
             raise DataError(f"the stream has had no bar of {series}")
-        bound = self._bound[series]
-        bound.lane.track.contract = bound.contract
-        return bound.lane
+        return self._bound[series].lane
 
     def _start(self, series: str, first: pl.DataFrame | Mapping[str, Any]) -> Lane:
         return Lane(self.pipeline, Track(self.pipeline.featurizer, series, first))
@@ -194,8 +194,8 @@ class BarStream:
 
     def _rolls(self, bound: _BoundLane, contract: object) -> bool:
         if not isinstance(contract, str):
-            raise RejectedBar(f"{bound.lane.track.name}: a contract is a string, not {contract!r}")
-        return bool(bound.lane.track.clock.state.count)
+            raise RejectedBar(f"{bound.track.name}: a contract is a string, not {contract!r}")
+        return bool(bound.track.clock.state.count)
 
     def _check_out(self, out: Any) -> None:
         shape = self._quantiles.shape

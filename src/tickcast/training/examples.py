@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tickcast.data.frames import stamps_of
 from tickcast.errors import DataError
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.outcomes import Outcomes
 from tickcast.features.table import copy_rows
-from tickcast.features.track import Track, run_length, stamps_of
+from tickcast.features.track import Track, run_length
 from tickcast.training.segments import Examples
 
 MAX_INPUT_BYTES = 16 << 30

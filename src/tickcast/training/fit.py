@@ -15,16 +15,16 @@ from tickcast.calibration.heldout import fit_correction
 from tickcast.compiled.struct import F64
 from tickcast.config import FitOptions, TFTConfig, check_options, pick
 from tickcast.data import read as reading
+from tickcast.data.frames import is_market, split_series, stamps_of
 from tickcast.data.options import ReadOptions, format_time, parse_time
 from tickcast.data.schedule_fit import infer_interval
-from tickcast.errors import ConfigError, DataError, TickcastWarning
+from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 from tickcast.features.fit import fit_featurizer
 from tickcast.features.rows import PRICE
-from tickcast.features.track import split_series, stamps_of
 from tickcast.forecaster.file import TrainingRecord
 from tickcast.forecaster.forecaster import Forecaster, load
 from tickcast.model.tft import TemporalFusionTransformer
-from tickcast.serving.pipeline import Pipeline, listed
+from tickcast.serving.pipeline import Pipeline
 from tickcast.training.distributed import choose_device, seeded
 from tickcast.training.examples import make_examples
 from tickcast.training.loop import Observer, train
@@ -168,7 +168,7 @@ def _before(frame: pl.DataFrame, options: FitOptions) -> tuple[dict[str, pl.Data
         warnings.warn(text, TickcastWarning, stacklevel=3)
     size = infer_interval(long)
     frames = {name: frames[name] for name in long}
-    if until is not None and frame.columns[2] != "value":
+    if until is not None and is_market(frame):
         frames = cut(until - size[0] + 1)  # a bar that straddles `until` holds trades from after it
     return frames, size
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from tickcast.errors import ConfigError, TickcastError, TrainingError
+from tickcast.errors import ConfigError, TickcastError, TrainingError, missing_extra
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ def workers(ray: str | None) -> Iterator[Mapper]:
         try:
             import ray as library
         except ImportError as error:
-            raise ConfigError("running on Ray needs it installed: pip install 'tickcast[ray]'") from error
+            raise ConfigError(missing_extra("running on Ray", "ray")) from error
         if library.is_initialized():
             yield _ray_map
             return

@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 
 from tickcast.config import FitOptions, check_options, check_size, pick
+from tickcast.data.frames import STAMP
 from tickcast.data.options import ReadOptions, format_time, parse_time
 from tickcast.data.read import load
-from tickcast.errors import ConfigError, DataError, TrainingError
+from tickcast.errors import ConfigError, DataError, TrainingError, missing_extra
 from tickcast.files import PathLike, atomic
 from tickcast.training.fit import fit
 from tickcast.training.jobs import workers
@@ -59,7 +60,7 @@ def tune(
 
     frame = load(data, ReadOptions(**pick(options, ReadOptions)), fitting.target).frame
     if fitting.until is not None:
-        frame = frame.filter(pl.col("time").dt.epoch("ns") < (until := parse_time(fitting.until)))
+        frame = frame.filter((until := parse_time(fitting.until)) > STAMP)
         if frame.is_empty():
             raise DataError(f"there is no data before {format_time(until)}")
     given = {name: value for name, value in options.items() if value is not None and name != "progress"}
@@ -105,5 +106,5 @@ def _check(options: dict[str, Any], trials: int, max_latency: float | None, para
                 f"tune cannot use {name}: each trial is a new fit, and the study resumes by itself"
             )
     if not (find_spec("optuna") and find_spec("tomli_w")):
-        raise ConfigError("tuning needs Optuna and tomli-w: pip install 'tickcast[tune]'")
+        raise ConfigError(missing_extra("tuning", "tune"))
     return FitOptions(**pick(options, FitOptions))

@@ -6,6 +6,7 @@ import pytest
 
 from tickcast.data.read import read
 from tickcast.data.tables import sources
+from tickcast.data.tables.paths import series_name
 from tickcast.errors import DataError
 
 
@@ -26,7 +27,7 @@ from tickcast.errors import DataError
     ],
 )
 def test_a_series_is_named_after_its_file_without_the_period(path, name):
-    assert sources.series_name(Path(path)) == name
+    assert series_name(Path(path)) == name
 
 
 def test_folders_globs_and_lists(tmp_path):

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from tickcast.data.bars.builder import BarBuilder
-from tickcast.data.bars.layout import LONG_AGO, PRICES, Fate, Records
+from tickcast.data.bars.layout import LONG_AGO, Fate, Records
 from tickcast.data.bars.ticks import Column
+from tickcast.data.frames import PRICES, UTC
 from tickcast.data.options import format_time
 from tickcast.data.report import Report
 from tickcast.errors import DataError
@@ -88,7 +89,7 @@ class Assembly:
             {"series": pl.Series([i.series for i in instruments], dtype=pl.String).gather(index)}
             | columns
             | {
-                "time": pl.Series(columns["time"]).cast(pl.Datetime("ns", "UTC")),
+                "time": pl.Series(columns["time"]).cast(UTC),
                 "contract": pl.Series([i.contract for i in instruments], dtype=pl.String).gather(index),
             }
         )

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-PRICES = ("open", "high", "low", "close")
-BOOK = ("spread", "imbalance", "signed_volume")
+from tickcast.data.frames import BOOK, PRICES
+
 VALUES = (*PRICES, "volume", *BOOK)
 NEVER = np.iinfo(np.int64).max
 LONG_AGO = np.iinfo(np.int64).min

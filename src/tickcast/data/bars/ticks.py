@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tickcast.data.bars.layout import PRICES, Fate, Records
+from tickcast.data.bars.layout import Fate, Records
+from tickcast.data.frames import PRICES
 
 Column = NDArray[Any]
 

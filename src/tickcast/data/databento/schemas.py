@@ -8,13 +8,15 @@ import databento_dbn as dbn
 import numpy as np
 from databento_dbn import RType
 
-from tickcast.data.bars.layout import BOOK, PRICES, Records, blank_rows
+from tickcast.data.bars.builder import LATEST
+from tickcast.data.bars.layout import Records, blank_rows
 from tickcast.data.bars.ticks import Column, mark_undefined, set_book, set_prices
 from tickcast.data.databento.framing import RTYPE_NAMES, Run
-from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, parse_time
+from tickcast.data.frames import BOOK, PRICES
+from tickcast.data.options import DAY, HOUR, MINUTE, SECOND
 from tickcast.errors import DataError
 
-_FIRST_TIME, _LAST_TIME = 1, parse_time("2260-01-01")
+_FIRST_TIME = 1  # Databento writes an unknown time as 0, or as the largest number
 
 
 class Columns(Protocol):
@@ -101,7 +103,7 @@ def _price(column: Column) -> Column:
 def stamps(schema: Schema, columns: Columns) -> tuple[Column, Column]:
     """Each record's time, and where it is undefined. Those borrow the first sound time, to stay in range."""
     times = columns[schema.clock].astype(np.int64)
-    undefined = (times < _FIRST_TIME) | (times > _LAST_TIME)
+    undefined = (times < _FIRST_TIME) | (times > LATEST)
     if undefined.any():
         times[undefined] = _FIRST_TIME if undefined.all() else times[undefined.argmin()]
     return times, undefined

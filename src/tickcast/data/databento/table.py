@@ -11,13 +11,14 @@ from databento_dbn import UNDEF_PRICE
 
 from tickcast.data.bars.assemble import Assembly
 from tickcast.data.bars.builder import BarBuilder
-from tickcast.data.bars.layout import LONG_AGO, PRICES, Fate, Records
+from tickcast.data.bars.layout import LONG_AGO, Fate, Records
 from tickcast.data.bars.merge import Source, merged
 from tickcast.data.bars.ticks import Column
 from tickcast.data.databento.files import Preview, describe, plan
 from tickcast.data.databento.framing import RTYPE_NAMES
 from tickcast.data.databento.schemas import SCHEMAS, Schema, stamps, to_rows
 from tickcast.data.databento.symbology import Symbology, trades_futures
+from tickcast.data.frames import PRICES
 from tickcast.data.report import Report
 from tickcast.data.resample import CHUNK_ROWS, Built
 from tickcast.errors import DataError

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from tickcast.data.frames import PRICES
 from tickcast.errors import DataError
-
-PRICES = ("open", "high", "low", "close")
 
 # Spelled as `key` spells them. Where a table has several names of one role, the earliest wins.
 _NAMES = {

@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import polars as pl
 
+from tickcast.data.frames import BAR_COLUMNS, BOOK, PRICES
 from tickcast.data.options import MINUTE, ReadOptions
 from tickcast.data.report import Report
 from tickcast.data.tables import cells, stamps
-from tickcast.data.tables.columns import PRICES, find, find_all, listing
+from tickcast.data.tables.columns import find, find_all, listing
 from tickcast.data.tables.rows import PLACE, Rows
 from tickcast.data.tables.sources import Source
 from tickcast.data.tables.table import ROW
 from tickcast.errors import DataError
 
-BAR_COLUMNS = ("series", "time", *PRICES, "volume", "contract")
-FLOW_COLUMNS = ("spread", "imbalance", "signed_volume")
 _IDLE = " idle"
 _DATABENTO_FIGURES = r"open|high|low|close|volume|price|size|instrument_id|(bid|ask)_(px|sz)_00"
 
@@ -52,7 +51,7 @@ def bars(rows: Rows, options: ReadOptions, report: Report, has_header: bool) -> 
             f"name it with --target; {listing(table.columns)}"
         )
     # Other programs' spreads are in other units, so these are taken from tickcast's own bars only.
-    flow = [name for name in FLOW_COLUMNS if name in rows.free and set(BAR_COLUMNS) <= set(table.columns)]
+    flow = [name for name in BOOK if name in rows.free and set(BAR_COLUMNS) <= set(table.columns)]
     values = _values(rows, roles | {name: name for name in flow}, "volume", options, report)
     if missing := [role for role in PRICES if role not in values]:
         report.note(f"there is no {' or '.join(missing)}: open is the close, and high and low span the two")

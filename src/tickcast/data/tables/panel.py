@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from tickcast.data.frames import PANEL_COLUMNS, STAMP
 from tickcast.data.options import ReadOptions, format_interval
 from tickcast.data.report import Report
 from tickcast.data.tables import cells
@@ -11,8 +12,6 @@ from tickcast.data.tables.columns import require
 from tickcast.data.tables.rows import PLACE, Rows
 from tickcast.data.tables.table import ROW
 from tickcast.errors import DataError
-
-PANEL_COLUMNS = ("series", "time", "value")
 
 
 def values(
@@ -40,7 +39,7 @@ def values(
 def check_spacing(frame: pl.DataFrame, options: ReadOptions) -> None:
     """Refuse an interval that would merge rows: whether to sum or average them is the user's choice."""
     if options.interval_ns is not None:
-        gap = frame.select(pl.col("time").cast(pl.Int64).diff().over("series").median()).item()
+        gap = frame.select(STAMP.diff().over("series").median()).item()
         if gap is not None and gap < 0.9 * options.interval_ns:
             raise DataError(
                 f"the panel has a row every {format_interval(int(gap))}, and --interval {options.interval} "

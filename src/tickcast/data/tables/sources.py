@@ -1,9 +1,6 @@
-"""What a user names as data, to sources of tables: paths, folders, globs and frames."""
+"""A file or a frame as a source of tables."""
 
-import glob
-import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -11,28 +8,18 @@ from typing import Any
 
 import polars as pl
 
+from tickcast.data.frames import PRICES
 from tickcast.data.report import Report
 from tickcast.data.tables import text
-from tickcast.data.tables.columns import PRICES, find
+from tickcast.data.tables.columns import find
+from tickcast.data.tables.layout import sniff, unique_names
+from tickcast.data.tables.paths import DEFAULT_NAME, series_name
 from tickcast.data.tables.table import ROW, Table
 from tickcast.errors import DataError
 
-DEFAULT_NAME = "data"
 CHUNK_ROWS = 1 << 20
 _SCANNERS: dict[bytes, Callable[..., pl.LazyFrame]] = {b"PAR1": pl.scan_parquet, b"ARRO": pl.scan_ipc}
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".dbn")
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-
-_MONTH = (
-    "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
-)
-_YEAR = r"(?:19|20)\d\d"
-# What tells apart the files of one instrument: a period, a part's number, or a copy's.
-_PIECE = re.compile(
-    rf"(?i)[-_ .]+(?:{_YEAR}(?:[-_.]?\d\d){{0,6}}(?:[-_]?q[1-4])?|\d\d[-_.]\d\d[-_.]{_YEAR}"
-    rf"|{_MONTH}(?:{_YEAR})?"
-    r"|q[1-4]|(?:part|chunk)[-_]?\d+|\(\d+\)|copy|train|test|valid|val)(?=[-_ .]|$)"
-)
 
 
 @dataclass(frozen=True)
@@ -47,50 +34,6 @@ class Source:
     has_header: bool = True
 
 
-def expand(source: Any, report: Report) -> list[Any]:
-    """Every file, as a Path, and every frame that `source` names, in order and once each."""
-    if isinstance(source, list | tuple):
-        items = [item for part in source for item in expand(part, report)]
-        if not items:
-            raise DataError("no data was given")
-        return list({item.resolve() if isinstance(item, Path) else id(item): item for item in items}.values())
-    if not isinstance(source, str | os.PathLike):
-        return [source]
-    path = Path(source).expanduser()
-    if path.is_file():
-        return [path]
-    if path.is_dir() and os.fspath(source):
-        return _data_files(path, (p for p in path.rglob("*") if not _hidden(p.relative_to(path))), report)
-    if path.exists():
-        raise DataError(f"{str(source)!r} is not a regular file or a folder")
-    # Path.glob takes no absolute pattern.
-    matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
-    if not matches:
-        raise DataError(f"there is no file or folder at {source}, and none matches it as a pattern")
-    if len(matches) > 1 and all(match.is_file() for match in matches):
-        return _data_files(path, matches, report)
-    return expand(matches, report)
-
-
-def series_name(path: Path) -> str:
-    """A file's stem without its period, so `ES_2024-01.csv` and `ES_2024-02.csv` are both `ES`.
-
-    The name depends on that file alone, so next month's file continues a fitted series. If nothing
-    is left, as in `ES/2024/01.csv`, the nearest folder with a name gives it.
-    """
-    stem = re.sub(r"(?i)(\.(csv|tsv|txt|parquet|pq|feather|arrow|snappy|gz|bz2|xz|zip|zst))+$", "", path.name)
-    # 2020.HK is a ticker, not a year.
-    if re.fullmatch(r"\d+\.[A-Z]+", stem):
-        return stem
-    for part in (stem, *reversed(path.resolve().parent.parts)):
-        part = part.removeprefix("symbol=")
-        # A leading MAR is a ticker, and a leading mar a month.
-        name = _PIECE.sub("", part if re.match(r"[A-Z]{2}", part) else f"_{part}").strip("-_ .")
-        if name and not re.fullmatch(r"\d\d?|\w+=[\d-]+", name):
-            return name
-    return DEFAULT_NAME
-
-
 def open_source(item: Any, wanted: Sequence[str], report: Report) -> Source:
     """A file or frame as a source. `wanted` are columns that the user named: they mark the header."""
     if not isinstance(item, Path):
@@ -103,7 +46,7 @@ def open_source(item: Any, wanted: Sequence[str], report: Report) -> Source:
         raise DataError(f"{item} is not a format that tickcast reads: save it as CSV or Parquet")
     if item.suffix.lower() in (".parquet", ".pq"):
         raise DataError(f"{item} is empty, damaged or not a Parquet file")
-    layout, name = text.sniff(item, wanted), series_name(item)
+    layout, name = sniff(item, wanted), series_name(item)
     header = "a header" if layout.has_header else "no header"
     report.note(f"text with {header}, separated by {_SEPARATORS[layout.separator]}")
     report.drop("title lines", layout.titles)
@@ -114,33 +57,6 @@ def open_source(item: Any, wanted: Sequence[str], report: Report) -> Source:
             yield from _by_ticker(blank.having(frame), layout.names, layout.tickers)
 
     return Source(str(item), name, layout.columns, tables, item, layout.has_header)
-
-
-def _hidden(path: Path) -> bool:
-    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-
-
-def _data_files(where: Path, paths: Iterable[Path], report: Report) -> list[Path]:
-    """The data among the files of a folder or pattern. Beside other data, a `.txt` file is a readme."""
-    files = sorted(path for path in paths if path.is_file())
-
-    def kind(path: Path) -> str:
-        inner = Path(path.stem) if path.suffix.lower() in text.OPENERS else path
-        return ".csv" if path.suffix.lower() == ".zip" else inner.suffix.lower()
-
-    data = [path for path in files if kind(path) in _SUFFIXES]
-    data = [path for path in data if kind(path) != ".txt" or not _is_prose(path)]
-    if not data:
-        raise DataError(f"{where} holds no DBN, CSV or Parquet file")
-    if skipped := sorted({path.name for path in set(files) - set(data)}):
-        report.note(f"skipped {len(skipped):,} files that are not data: {', '.join(skipped[:5])}")
-    return data
-
-
-def _is_prose(path: Path) -> bool:
-    return (
-        re.match(r"(?i)readme|licen[cs]e|notes", path.name) is not None or path.with_suffix(".csv").exists()
-    )
 
 
 def _columnar(path: Path, scanner: Callable[..., pl.LazyFrame]) -> Source:
@@ -191,7 +107,7 @@ def _from_pandas(item: Any) -> tuple[pl.DataFrame, list[str], list[str]]:
             columns, names = [pd.Series(level), *columns], [str(name or f"index{i}"), *names]
             tickers = ["", *tickers] if tickers else []
     converted = {}
-    for name, column in zip(text.unique_names(names), columns, strict=True):
+    for name, column in zip(unique_names(names), columns, strict=True):
         if isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
         is_category = isinstance(column.dtype, pd.CategoricalDtype)

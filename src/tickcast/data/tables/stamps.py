@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from tickcast.data.frames import UTC
 from tickcast.data.options import DAY, HOUR, ReadOptions
 from tickcast.data.report import Report
 from tickcast.data.tables.columns import find, listing, require_list
@@ -12,7 +13,6 @@ from tickcast.data.tables.stamp_text import NAIVE, NOT_A_STAMP, Clock, from_numb
 from tickcast.data.tables.table import STAMP, Table
 from tickcast.errors import DataError
 
-UTC = pl.Datetime("ns", "UTC")
 _STARTS_A_STAMP = r"(?i)^(-?\d|[a-z]{3,9},?[-/. ]+\d|(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? [a-z]{3,9} \d)"
 _TIME_OF_DAY = re.compile(r"(?i)\d{1,6}|\d{1,2}:\d\d(:\d\d([.,:]\d+)?)?\s?([ap]m)?\s?[a-z/_]*([-+][\d:]+)?")
 # An evening stamp may open the next trading day or close this one, so it does not say which it is.

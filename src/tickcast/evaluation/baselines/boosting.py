@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
+from tickcast.data.frames import STAMP
+from tickcast.errors import missing_extra
 from tickcast.evaluation.baselines.shape import step_quantiles
-from tickcast.evaluation.frames import STAMP, batches, training_start
+from tickcast.evaluation.frames import batches, training_start
 from tickcast.evaluation.scores import nearest
 from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.features.table import Features
@@ -67,7 +69,7 @@ def fit_booster(
 ) -> Booster | None:
     """Fits on at most `rows` origins before `since`, of all series. If it cannot, `notes` gets the reason."""
     if not find_spec("lightgbm"):
-        notes.append("The LightGBM baseline is left out. For it, install tickcast[lightgbm].")
+        notes.append(missing_extra("The LightGBM baseline is left out, since it", "lightgbm"))
         return None
     past = frame.filter(since > STAMP)
     past = past.filter(pl.len().over("series") > model.config.lookback)

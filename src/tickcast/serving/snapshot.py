@@ -9,7 +9,8 @@ from tickcast.errors import ModelError
 from tickcast.features.state import restore_state, state_of
 from tickcast.features.track import Track
 from tickcast.files import Tensors, checked, prefixed, under
-from tickcast.serving.pipeline import Lane, Pipeline
+from tickcast.serving.lane import Lane
+from tickcast.serving.pipeline import Pipeline
 
 _NAMES = "names"
 
