@@ -144,7 +144,9 @@ def baseline_quantiles(rows: pl.DataFrame, case: Case) -> pl.DataFrame:
     offsets = past.agg(error.quantile(level, "linear").alias(f"b{k}") for k, level in enumerate(LEVELS))
     origin = pl.col("origin")
     test = rows.filter(origin >= case.until if case.origins is None else origin.is_in(case.origins.implode()))
-    return test.join(offsets, ["series", "step"]).with_columns(pl.col(r"^b\d$") + pl.col("point"))
+    floor = 0 if case.panel["value"].min() >= 0 else None  # the model has this one too
+    quantiles = (pl.col(r"^b\d$") + pl.col("point")).clip(floor)
+    return test.join(offsets, ["series", "step"]).with_columns(quantiles)
 
 
 def main() -> None:

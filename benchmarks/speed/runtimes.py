@@ -21,11 +21,11 @@ import torch
 import tickcast as tc
 from benchmarks.speed.race import Call, Inputs
 from benchmarks.speed.results import CACHE
-from tickcast.engine.cpu import cpu_path
 
 _CORE = ov.Core()
-# OpenVINO lists what the hardware has, even when it is held to AVX2.
-BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and cpu_path() != "avx2"
+CAPPED = "ONEDNN_MAX_CPU_ISA" in os.environ  # the case that holds every runtime to AVX2
+# OpenVINO lists what the hardware has, even then.
+BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and not CAPPED
 
 
 def use_threads(threads: int) -> None:
@@ -38,7 +38,7 @@ def graph_peers(
     model: onnx.ModelProto, inputs: Inputs, threads: int, state: Sequence[np.ndarray] = ()
 ) -> dict[str, Call]:
     """`model` in ONNX Runtime and OpenVINO. `inputs` also calibrate OpenVINO's INT8."""
-    if "ONEDNN_MAX_CPU_ISA" in os.environ:
+    if CAPPED:
         return {}  # held to an older instruction set, OpenVINO crashes; ONNX Runtime cannot be held to one
     folder = CACHE / f"{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
     if not (folder / "done").exists():

@@ -1,5 +1,6 @@
 """Atomic writes, and the checksummed container of models, snapshots and checkpoints."""
 
+import glob
 import hashlib
 import os
 import secrets
@@ -52,6 +53,23 @@ def atomic(path: PathLike) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def exclusive(path: PathLike) -> Iterator[None]:
+    """Be the only process that writes `path`, and clear away what a killed one left beside it."""
+    from filelock import FileLock, Timeout
+
+    check_writable(path)
+    target = Path(path).resolve()
+    try:
+        lock = FileLock(target.with_name(f".{target.name}.lock")).acquire(blocking=False)
+    except Timeout:
+        raise ConfigError(f"{path} is in use by another tickcast process") from None
+    with lock:
+        for partial in target.parent.glob(f".{glob.escape(target.name)}.????????.tmp"):
+            partial.unlink(missing_ok=True)
+        yield
+
+
 def checksum(meta: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> str:
     """SHA-256 over the metadata and every tensor's name, type, shape and bits."""
     digest = hashlib.sha256(orjson.dumps(meta, option=orjson.OPT_SORT_KEYS))
@@ -75,6 +93,8 @@ def save_tensors(
 
 def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
     """The metadata and tensors of a file of `kind`, once its version and checksum hold."""
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"a {kind} is named by its path, not by a {type(path).__name__}")
     if not Path(path).is_file():
         raise ModelError(f"there is no {kind} file at {path}")
     if Path(path).stat().st_size > MAX_FILE_BYTES:

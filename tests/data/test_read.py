@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import tickcast as tc
 from tickcast.data.options import ReadOptions
 from tickcast.data.read import load, load_future, read
 from tickcast.data.write import write_frames
@@ -109,3 +110,26 @@ def test_real_exports_need_no_option(shared_data, pattern):
     first = frame.select(pl.col("time").dt.to_string("%F %R"), "close", "volume").row(0)
     assert (len(frame), first[0]) == EXPORTS[pattern][:2]
     assert first[1:] == pytest.approx(EXPORTS[pattern][2:], rel=1e-12)
+
+
+def test_only_keeps_the_named_series(bars):
+    assert tc.read(bars, only="NQ").equals(bars.filter(series="NQ"))
+    with pytest.raises(tc.DataError, match=r"no series nq.*it has ES, NQ"):
+        tc.read(bars, only="nq")
+    for option in ("series", "name"):
+        with pytest.raises(tc.ConfigError, match="--only NQ"):
+            tc.read(bars, **{option: "NQ"})
+
+
+def test_two_market_targets_are_not_read_as_columns(bars):
+    with pytest.raises(tc.ConfigError, match="one market target"):
+        tc.read(bars, target=["low", "high"])
+
+
+def test_a_downloads_side_files_and_earlier_forecasts_are_skipped(bars, model, tmp_path):
+    bars.write_parquet(tmp_path / "bars.parquet")
+    model.predict(bars).write_csv(tmp_path / "forecasts.csv")
+    (tmp_path / "symbology.csv").write_text("raw_symbol,instrument_id,date\nESH5,5002,2025-01-06\n")
+    (tmp_path / "condition.json").write_text("[]")
+    assert tc.read(tmp_path).equals(bars)
+    assert tc.read(sorted(tmp_path.iterdir())).equals(bars)

@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 
 import tickcast as tc
+from tickcast.data.frames import STAMP
 from tickcast.data.options import HOUR, parse_time
 from tickcast.errors import TickcastWarning
 from tickcast.evaluation.baselines import boosting
 from tickcast.evaluation.span import score_span
 
 TINY = {"max_steps": 3, "hidden": 8, "horizon": 3, "lookback": 12, "progress": False}
-STAMP = pl.col("time").dt.epoch("ns")
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_a_panel_meets_seasonal_naive_and_a_late_series_is_named():
 
 def test_without_lightgbm_the_other_baselines_remain(few, monkeypatch):
     monkeypatch.setattr(boosting, "find_spec", lambda name: None)
-    with pytest.warns(TickcastWarning, match=r"tickcast\[lightgbm\]"):
+    with pytest.warns(TickcastWarning, match="lightgbm extra"):
         assert "lightgbm" not in tc.backtest(few, folds=1, **TINY).skill
 
 
@@ -134,7 +134,7 @@ def test_a_span_too_short_for_an_interval_claims_nothing(few, tmp_path):
     ("options", "error", "cause"),
     [
         ({"folds": 0}, tc.ConfigError, "folds"),
-        ({"until": "2025-01-23"}, tc.ConfigError, "give since"),
+        ({"until": "2020-01-23"}, tc.DataError, "no data before 2020"),
         ({"hiden": 3}, tc.ConfigError, "hiden"),
         ({"since": "2030-01-01"}, tc.DataError, "stamps are in the test"),
         ({"since": "2020-01-01"}, tc.DataError, "some to fit on"),
@@ -151,3 +151,21 @@ def test_a_starting_model_that_has_seen_the_test_is_refused(bars, model, tmp_pat
     model.save(tmp_path / "model.safetensors")
     with pytest.raises(tc.ConfigError, match="inside the test"):
         tc.backtest(bars, since="2025-01-15", init=str(tmp_path / "model.safetensors"))
+
+
+def test_your_own_forecasts_are_scored_on_the_same_origins(few, model, tmp_path):
+    own, window = model.predict(few, since="2025-01-23"), {"since": "2025-01-23", "until": "2025-01-24"}
+    own.write_csv(tmp_path / "own.csv")
+    same = tc.backtest(few, model, against=tmp_path / "own.csv", **window)
+    assert same.skill["yours"].skill == pytest.approx(0, abs=1e-12)
+    assert "2025-01-23 23:5" in same.folds[0].last_origin
+    shifted = own.with_columns(pl.selectors.starts_with("q0") + 5)
+    assert tc.backtest(few, model, against=shifted, **window).skill["yours"].skill > 0.1
+    with pytest.raises(tc.DataError, match="no usable forecast of ES for step 3"):
+        tc.backtest(few, model, against=own.filter(pl.col("step") != 3), **window)
+
+
+def test_a_leak_that_lightgbm_shares_is_named(few):
+    leaky = few.with_columns(tip=(pl.col("close").shift(-1) / pl.col("close")).log().fill_null(0))
+    result = tc.backtest(leaky, observed="tip", folds=1, **TINY | {"max_steps": 150, "horizon": 1})
+    assert "usually means a leak: check when tip was known" in result.verdict

@@ -4,7 +4,7 @@ import scoringrules
 from scipy.stats import norm
 
 from tickcast.config import DEFAULT_LEVELS
-from tickcast.evaluation.scores import band, crps, pinball, pit_density, rank, share_below
+from tickcast.evaluation.scores import band, crps, pinball, pit_density, rank, rank_at_floor, share_below
 
 LEVELS = np.array(DEFAULT_LEVELS)
 OUTCOME = np.random.default_rng(0).standard_normal(40_000)
@@ -56,3 +56,12 @@ def test_pit_stays_flat_when_most_outcomes_tie_on_a_grid():
 def test_band_is_the_nearest_that_the_levels_offer():
     assert LEVELS[list(band(LEVELS))].tolist() == [0.05, 0.95]
     assert band(np.array([0.1, 0.5, 0.9])) == (0, 2)
+
+
+def test_outcomes_on_a_floor_are_ranked_as_their_probability_says():
+    levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+    outcome = np.maximum(np.random.default_rng(0).normal(size=(40_000, 1)) - 0.3, 0)
+    quantiles = np.broadcast_to(np.maximum(norm.ppf(levels) - 0.3, 0), (40_000, 1, 5))
+    assert rank_at_floor(outcome, quantiles, levels, np.zeros(1), 0).inside(0, 4).mean() == pytest.approx(
+        0.9, abs=0.01
+    )

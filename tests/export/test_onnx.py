@@ -69,7 +69,7 @@ def test_a_graph_that_fails_parity_is_not_written(tmp_path, monkeypatch):
 
 def test_a_missing_extra_is_named(model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(tc.ConfigError, match="`onnx` extra"):
+    with pytest.raises(tc.ConfigError, match="onnx extra"):
         export_onnx(model, tmp_path / "es.onnx")
 
 

@@ -79,6 +79,10 @@ def test_the_tick_is_inferred(tick, price):
 
 def test_prices_snap_to_exact_ticks_except_halfway():
     z = np.log(np.array([[[100.072, 100.075, 100.079]]]) / 100.05)
-    assert to_units(z, 100.05, 1.0, PRICE, 0.01)[0, 0].tolist() == [100.07, pytest.approx(100.075), 100.08]
-    off_grid = to_units(z, 100.0551, 1.0, PRICE, 0.01)
+    assert to_units(z, 100.05, 1.0, PRICE, 0.01, -np.inf)[0, 0].tolist() == [
+        100.07,
+        pytest.approx(100.075),
+        100.08,
+    ]
+    off_grid = to_units(z, 100.0551, 1.0, PRICE, 0.01, -np.inf)
     np.testing.assert_allclose(off_grid, 100.0551 * np.exp(z), rtol=1e-13)

@@ -8,6 +8,7 @@ from tickcast.data.read import read
 from tickcast.data.schedule_fit import fit_schedule, infer_interval
 from tickcast.errors import ConfigError, ModelError
 from tickcast.features.clock import admit, new_clock
+from tickcast.features.columns import Group
 from tickcast.features.panel_fit import fit_panel
 from tickcast.features.panel_source import PanelSource
 from tickcast.features.rows import INPUT_LIMIT, Rows
@@ -22,7 +23,7 @@ class Fitted:
         self.frames = read(table, target="y").partition_by("series")
         stamps = [stamps_of(frame) for frame in self.frames]
         self.schedule = fit_schedule(stamps, *infer_interval(dict(enumerate(stamps))))
-        self.source = fit_panel(self.frames, self.schedule, HORIZON, 10)
+        self.source = fit_panel(self.frames, [self.schedule] * (len(stamps) + 1), HORIZON, 10, Group())
 
     def run(self, frame=None, code=1, chunk=None):
         frame, names = self.frames[code - 1] if frame is None else frame, self.source.names
@@ -146,7 +147,9 @@ def test_saved_constants_are_checked(weekly):
     meta, tensors = weekly.source.save()
 
     def load(meta=meta, **changes):
-        return PanelSource.load(meta, tensors | changes, schedule=weekly.schedule, horizon=HORIZON, codes=3)
+        return PanelSource.load(
+            meta, tensors | changes, schedule=weekly.schedule, known=Group(), horizon=HORIZON, codes=3
+        )
 
     assert load().seasons == weekly.source.seasons
     for changes in (

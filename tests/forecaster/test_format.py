@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import tickcast as tc
+from tickcast.data.frames import STAMP
 from tickcast.files import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -42,7 +43,11 @@ def test_a_model_forecasts_as_it_did(folder, precision):
 @each_file
 def test_a_snapshot_goes_on_as_it_did(folder):
     model = tc.load(folder / "model.safetensors")
-    stream = model.stream(state=folder / "state.safetensors")
-    push = stream.push_value if model.target == "column" else stream.push
-    rows = model.read(folder / "data.parquet").slice(HISTORY).with_columns(pl.col("time").dt.epoch("ns"))
-    assert_close([push(*row) for row in rows.iter_rows()][-1], pl.read_parquet(folder / "forecast.parquet"))
+    data, panel = folder / "data.parquet", model.target == "column"
+    stream = model.stream(state=folder / "state.safetensors", future=data if panel else None)
+    rows = model.read(data).slice(HISTORY).with_columns(STAMP)
+    if panel:  # its last rows hold only known inputs
+        pushed = [stream.push_value(*row[:3]) for row in rows.head(-model.horizon).iter_rows()]
+    else:
+        pushed = [stream.push(*row) for row in rows.iter_rows()]
+    assert_close(pushed[-1], pl.read_parquet(folder / "forecast.parquet"))

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import tickcast as tc
-from support.market import generate
+from support.market import bars_from, generate
 from tickcast.features import track
 from tickcast.files import load_tensors
 
@@ -117,3 +117,33 @@ def test_the_state_forgets_beyond_the_recommended_history(model):
     )
     band = long[..., model.levels.index(0.95)] - long[..., model.levels.index(0.05)]
     assert (np.abs(long - short) / band[..., None]).max() < 0.02
+
+
+def test_a_day_in_a_western_zone_is_known_and_fitted_only_once_it_has_ended():
+    hours = pl.datetime_range(
+        pl.datetime(2024, 1, 1), pl.datetime(2024, 6, 1), "1h", time_zone="UTC", eager=True
+    )
+    close = 100 * np.exp(np.random.default_rng(0).normal(0, 0.002, len(hours)).cumsum())
+    bars, until = bars_from("CFD", hours, close), "2024-05-01"
+    later = pl.col("time").dt.month() >= 5
+    changed = bars.with_columns(pl.col("open", "high", "low", "close") + 50 * later)
+    options = {
+        "interval": "1d",
+        "tz": "America/Chicago",
+        "lookback": 10,
+        "horizon": 2,
+        "hidden": 8,
+        "max_steps": 2,
+    }
+    model, other = (tc.fit(data, until=until, progress=False, **options) for data in (bars, changed))
+    assert model.checksum == other.checksum
+    tables = (
+        model.predict(data, since="2024-04-20").filter(pl.col("known_at") <= hours[121 * 24])
+        for data in (bars, changed)
+    )
+    assert next(tables).equals(next(tables))
+
+
+def test_a_date_written_as_a_number_is_refused(model, bars):
+    with pytest.raises(tc.ConfigError, match="not in nanoseconds"):
+        model.predict(bars, since=20250122)

@@ -44,9 +44,13 @@ def test_no_number_before_warm_up(model, es):
         (lambda _: {"high": 1}, "high below its low"),
         (lambda _: {"volume": -1}, "volume"),
         (lambda _: {"open": None}, "five numbers"),
-        (lambda _: {"contract": None}, "needs contract"),
+        (lambda _: {"contract": None}, "needs its contract"),
+        (lambda _: {"contract": "ESH5-ESM5"}, "a spread"),
+        (lambda _: {"contract": "NQH5"}, "another product"),
+        (lambda _: {"time_ns": "2025-01-21"}, "in nanoseconds"),
+        (lambda row: {"time_ns": row["time_ns"] + 999 * MINUTE, "close": np.nan}, "not finite"),
         (lambda _: {"series": "CL"}, "not on CL"),
-        (lambda _: {"series": "NQ", "close": np.nan}, "not finite"),
+        (lambda _: {"series": "NQ", "contract": "NQH5", "close": np.nan}, "not finite"),
     ],
 )
 def test_a_rejected_bar_changes_nothing(model, es, change, message):

@@ -16,4 +16,4 @@ def featurizer_of(frame, **options):
 
 
 def table_of(featurizer, frame):
-    return tabulate(Track(featurizer, frame["series"][0], None), frame, 0, inputs=True)
+    return tabulate(Track(featurizer, frame["series"][0]), frame, 0, inputs=True)

@@ -48,3 +48,6 @@ def main(arguments: list[str] | None = None) -> None:
     except (TickcastError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except ModuleNotFoundError as error:  # a serving install leaves out what only fitting needs
+        print(f"error: this needs {error.name}, which is missing: install tickcast in full", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Data, Ray, flags, protect_inputs
+from tickcast.cli.flags import AnySeries, Data, Ray, flags
+from tickcast.cli.output import check_not_data, protect_inputs
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
@@ -22,22 +23,25 @@ def backtest(
     since: Annotated[
         str | None, typer.Option(help="Start of the test. Default: the model's end, or the last 30%.")
     ] = None,
+    until: Annotated[str | None, typer.Option(help="End of the test. Default: the end of the data.")] = None,
+    against: Annotated[Path | None, typer.Option(help="Your own forecasts, as one more baseline.")] = None,
     folds: Annotated[int | None, typer.Option(help="Walk-forward refits. Default: 3.")] = None,
     ray: Ray = None,
     any_series: AnySeries = False,
 ) -> None:
     """Score unseen forecasts against baselines, print the verdict and write a report."""
     from tickcast.evaluation import backtest as evaluation
-    from tickcast.files import check_writable
     from tickcast.forecaster.forecaster import load
 
     for path in filter(None, (out, json)):
-        check_writable(path)
-        protect_inputs(path, *data, model)
+        protect_inputs(path, model, against, data=data)
+        check_not_data(path)
+    if out and out.suffix.lower() == ".json":
+        raise ConfigError(f"-o takes the HTML report: for JSON, give --json {out}")
     if out and json and out.resolve() == json.resolve():
         raise ConfigError(f"the report and the JSON cannot both be {out}")
     fitted = load(model, any_series=any_series) if model else None
-    result = evaluation.backtest(data, fitted, since, folds, ray, **read, **fit)
+    result = evaluation.backtest(data, fitted, since, folds, ray, until=until, against=against, **read, **fit)
     print(result.verdict)
     if out:
         result.save_html(out)

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import Data, flags, protect_inputs
-from tickcast.cli.output import emit, printable
+from tickcast.cli.flags import Data, flags
+from tickcast.cli.output import emit, printable, protect_inputs
 from tickcast.data.options import ReadOptions
 
 
@@ -23,7 +23,7 @@ def bars(
 
     if out is not None:
         check_output(out)
-    protect_inputs(out, *data)
+    protect_inputs(out, data=data)
     loaded = load(data, ReadOptions(**read), target or ())
     for line in (*loaded.report.lines(), *summary(loaded.frame)):
         typer.echo(printable(line), err=True)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tickcast.cli.output import check_not_data
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -24,10 +26,10 @@ def demo(
     """Fit on the daily S&P 500 and NASDAQ, print a forecast and a verdict, and write a report."""
     from tickcast.evaluation.backtest import backtest
     from tickcast.evaluation.plots import fan_chart
-    from tickcast.files import atomic, check_writable
+    from tickcast.files import atomic
     from tickcast.training.fit import fit
 
-    check_writable(out)
+    check_not_data(out)
     picture = out.with_name(f"{out.name.removesuffix('.html')}.png")
     bars = _index_bars()
     print(f"Daily S&P 500 and NASDAQ bars, 1999 to 2018. Fitting on those before {UNTIL}.", file=sys.stderr)

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from tickcast.cli.flags import Model, protect_inputs
+from tickcast.cli.flags import Model
+from tickcast.cli.output import check_not_data, protect_inputs
 
 
 def export(
@@ -21,6 +22,7 @@ def export(
     from tickcast.forecaster.forecaster import load
 
     protect_inputs(out, model)
+    check_not_data(out)
     forecaster = load(model)
     if form == "int8":
         forecaster.save(out, fp32=False)

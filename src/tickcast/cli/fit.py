@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import Data, flags, protect_inputs
+from tickcast.cli.flags import Data, flags
+from tickcast.cli.output import check_not_data, protect_inputs
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
@@ -22,10 +23,9 @@ def fit(
     read: dict[str, Any],
 ) -> None:
     """Fit a model. Ctrl-C stops early and keeps the best one so far."""
-    from tickcast.files import check_writable
 
-    check_writable(out)
-    protect_inputs(out, *data)
+    protect_inputs(out, config, data=data)
+    check_not_data(out)
     own_checkpoint = Path(f"{out}.checkpoint")
     options: dict[str, Any] = {"checkpoint": str(own_checkpoint)} | _from_file(config) | fit | read
 

@@ -74,12 +74,6 @@ def _items(name: str, values: list[str], hint: Any) -> tuple[Any, ...]:
         raise ConfigError(f"--{name} takes numbers, not {' '.join(values)}") from error
 
 
-def protect_inputs(out: Path | None, *inputs: str | Path | None) -> None:
-    """Refuse to write over a file that the command reads."""
-    if out and out.exists() and any(path and Path(path).exists() and out.samefile(path) for path in inputs):
-        raise ConfigError(f"cannot write {out}: it is one of the inputs")
-
-
 def respell(arguments: list[str], *groups: type) -> list[str]:
     """Rewrite what Typer cannot parse: `--target a b` as `--target a --target b`, and a bare `--ray`."""
     lists = {f"--{f.name}" for kind in groups for f in fields(kind) if get_origin(f.type) is tuple}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from tickcast.errors import ConfigError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,3 +57,25 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.11g}"
     return "-" if value is None else str(value).replace("+00:00", "Z")
+
+
+def protect_inputs(out: Path | None, *files: Path | None, data: Sequence[str] = ()) -> None:
+    """Refuse to write over one of `files`, or over a file that `data` names by path, folder or glob."""
+    if out is None or not out.exists():
+        return
+    from tickcast.data.report import Report
+    from tickcast.data.tables.paths import expand
+
+    inputs = [*filter(None, files), *(expand(data, Report()) if data else ())]
+    if any(path.exists() and out.samefile(path) for path in inputs):
+        raise ConfigError(f"cannot write {out}: it is one of the inputs")
+
+
+def check_not_data(out: Path) -> None:
+    """Refuse to write a model or a report where it cannot go, or over a data file, as `-o *.dbn` would."""
+    from tickcast.data.tables.paths import is_data
+    from tickcast.files import check_writable
+
+    check_writable(out)
+    if out.exists() and is_data(out):
+        raise ConfigError(f"cannot write {out}: it is a data file, which this would destroy")

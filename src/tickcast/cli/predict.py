@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Data, Future, Model, flags, protect_inputs
-from tickcast.cli.output import emit
+from tickcast.cli.flags import AnySeries, Data, Future, Model, flags
+from tickcast.cli.output import emit, protect_inputs
 from tickcast.data.options import ReadOptions
+from tickcast.errors import ConfigError
 
 
 @flags(read=ReadOptions)
@@ -31,12 +32,15 @@ def predict(
         # The writer pulls forecasts from threads of its own. A team of PyTorch threads for each of those
         # outnumbers the cores, and is several times slower than one thread.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from tickcast.data.tables.paths import is_data
     from tickcast.data.write import check_output
     from tickcast.forecaster.forecaster import load
 
     if out is not None:
         check_output(out)
-        protect_inputs(out, model, future, *data)
+        protect_inputs(out, model, future, data=data)
+    if is_data(model) and any(name.endswith(".safetensors") for name in data):
+        raise ConfigError("predict takes the model first, and then the data")
     forecaster = load(model, any_series=any_series)
     emit(
         forecaster.predict_chunks(data, since, returns=returns, precision=precision, future=future, **read),

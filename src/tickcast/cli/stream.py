@@ -4,7 +4,7 @@ import os
 import select
 import signal
 import sys
-from contextlib import suppress
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -20,7 +20,7 @@ STALLED_SECONDS = 3
 
 
 def _stop_on_signals() -> Event:
-    """An event that SIGTERM and Ctrl-C set. A reader that then takes no output is treated as gone."""
+    """An event that the signals to stop set. A reader that then takes no output is treated as gone."""
     stop = Event()
 
     def give_up(*_: Any) -> None:
@@ -37,6 +37,8 @@ def _stop_on_signals() -> Event:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, ask_to_stop)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
+        signal.signal(signal.SIGHUP, ask_to_stop)
     return stop
 
 
@@ -61,6 +63,7 @@ def stream(
 
     import logging
 
+    from tickcast.files import exclusive
     from tickcast.forecaster.forecaster import load
     from tickcast.live.gateway import Subscription, relay
     from tickcast.live.messages import log
@@ -68,18 +71,22 @@ def stream(
 
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    resumed = state if state is not None and state.exists() else None
-    running = load(model, any_series=any_series).stream(history or None, resumed, future=future, **read)
-    produce: Any = read_stdin
-    if live is not None:
-        subscription = Subscription(live, schema or running.live_schema(), symbols or (), gateway)
-        produce = partial(relay, subscription, running.feed.builder.resume_time, stop=stop)
-    log.info("starting from %s", f"the snapshot {state}" if resumed else "history" if history else "cold")
-    try:
-        # Buffered even under PYTHONUNBUFFERED: a raw write that a signal interrupts stops mid-line.
-        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as out:
-            pump(running, produce, out, state, stop)
-    finally:
-        if hasattr(signal, "alarm"):
-            signal.alarm(0)
-        log.info("%s", running.tally)
+    with exclusive(state) if state else nullcontext():
+        resumed = state if state is not None and state.exists() else None
+        running = load(model, any_series=any_series).stream(history or None, resumed, future=future, **read)
+        produce: Any = read_stdin
+        if live is not None:
+            subscription = Subscription(live, schema or running.live_schema(), symbols or (), gateway)
+            produce = partial(relay, subscription, running.feed.builder.resume_time, stop=stop)
+        source = f"the snapshot {state}" if resumed else "history" if history else "cold"
+        log.info("starting from %s: %s", source, running.describe())
+        try:
+            # Buffered even under PYTHONUNBUFFERED: a raw write that a signal interrupts stops mid-line.
+            with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as out:
+                pump(running, produce, out, state, stop)
+        except BrokenPipeError:
+            log.info("stopping: nothing reads the output any more")
+        finally:
+            if hasattr(signal, "alarm"):
+                signal.alarm(0)
+            log.info("%s", running.tally)

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import Data, Ray, flags, protect_inputs
+from tickcast.cli.flags import Data, Ray, flags
+from tickcast.cli.output import check_not_data, protect_inputs
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
 
@@ -32,10 +33,9 @@ def tune(
     read: dict[str, Any],
 ) -> None:
     """Search for the best fit options. Those given here are held fixed. Run it again to go on."""
-    from tickcast.files import check_writable
 
-    check_writable(out)
-    protect_inputs(out, *data, *([study] if study else []))
+    protect_inputs(out, study, data=data)
+    check_not_data(out)
 
     import polars as pl
 

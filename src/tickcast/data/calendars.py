@@ -95,3 +95,8 @@ def load_calendar(name: str) -> Calendar:
     days = np.arange(dates[0], dates[-1])
     closed = days[np.is_busday(days) & ~np.isin(days, dates)].astype(np.int64)
     return Calendar(name, zone, sessions, holidays, np.stack([closed, closed + 1], 1) * MINUTES_A_DAY)
+
+
+def day_lag(zone: str | None) -> int:
+    """Nanoseconds by which a day in `zone` may end after midnight UTC: 0 east of Greenwich."""
+    return max(0, -int(zone_offsets(zone or "UTC")[-2:, 1].min())) * MINUTE

@@ -1,10 +1,16 @@
 """What `read` gives: frames of bars or of a panel, sorted by series and time."""
 
+import re
 from collections.abc import Callable, Sequence
+from datetime import date
+from numbers import Integral
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+from tickcast.data.options import DAY, MINUTE, format_time, parse_moment, parse_time
+from tickcast.errors import ConfigError, DataError
 
 PRICES = ("open", "high", "low", "close")
 BOOK = ("spread", "imbalance", "signed_volume")  # what bars that are built from ticks may bring
@@ -23,6 +29,11 @@ def starts_with(columns: Sequence[str], layout: Sequence[str]) -> bool:
 def is_market(frame: pl.DataFrame) -> bool:
     """Whether a frame holds bars rather than a panel."""
     return not starts_with(frame.columns, PANEL_COLUMNS)
+
+
+def is_dated(frame: pl.DataFrame) -> bool:
+    """Whether a frame's times are stamps, rather than a panel's step numbers."""
+    return frame.schema["time"].is_temporal()
 
 
 def stamps_of(frame: pl.DataFrame) -> NDArray[np.int64]:
@@ -44,3 +55,40 @@ def future_of(future: pl.DataFrame | None) -> Callable[[str], pl.DataFrame | Non
     groups = split_series(future.sort("series", "time"))
     # A panel with several targets has a series `group/target` for each.
     return lambda name: groups.get(name, groups.get(name.rpartition("/")[0]))
+
+
+def parse_bound(frame: pl.DataFrame, value: str | date | int) -> int:
+    """An `until` or a `since`, in the units of `stamps_of(frame)`."""
+    if not is_dated(frame):
+        if not re.fullmatch(r"-?\d{1,7}", str(value).strip()):
+            raise ConfigError(f"{value!r} is not a step number, which this data has in place of dates")
+        return int(str(value))
+    time = parse_time(value)
+    if abs(time) < 10 * DAY and time % MINUTE:
+        raise ConfigError(f"{value!r} is not in nanoseconds: write a time like '2025-04-01'")
+    if time % DAY and not isinstance(value, Integral) and not is_market(frame):
+        # A panel's dates belong to no zone, so midnight in any zone means that date.
+        local = parse_time(parse_moment(value).replace(tzinfo=None))
+        return local if local % DAY == 0 and not (stamps_of(frame) % DAY).any() else time
+    return time
+
+
+def before(frame: pl.DataFrame, until: str | date | int | None) -> pl.DataFrame:
+    """The rows stamped before `until`, if it is given. There must be some."""
+    if until is None:
+        return frame
+    limit = parse_bound(frame, until)
+    # Slices share the frame's memory, where a filter would copy it.
+    heads = (rows.head(int(np.searchsorted(stamps_of(rows), limit))) for rows in split_series(frame).values())
+    earlier = pl.concat(heads, rechunk=False) if is_market(frame) else frame.filter(limit > STAMP)
+    if earlier.is_empty():
+        first = format_time(stamps_of(frame).min())
+        raise DataError(
+            f"too little history: there is no data before {format_time(limit)}; it starts at {first}"
+        )
+    return earlier
+
+
+def without_trailing_gaps(panel: pl.DataFrame) -> pl.DataFrame:
+    """A panel up to each series' last value. Rows after it stand for times to come."""
+    return panel.filter(pl.col("value").is_not_nan().cum_max(reverse=True).over("series"))

@@ -16,6 +16,9 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_TIME = (1 << 63) - 1
+# A panel's rows may be numbered rather than dated. Step n then goes through the code as n nanoseconds.
+MAX_STEP = 10_000_000
+STEP_PREFIX = "step "  # before a step number in a message
 
 _UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": SECOND // 1000}
 _UNIT_NAMES = {"min": "m", "minute": "m", "sec": "s", "second": "s", "hour": "h", "day": "d", "week": "w"}
@@ -34,13 +37,14 @@ class ReadOptions:
     time: str | None = option(None, "The column of stamps, or DATE,TIME. Default: found by name.")
     series: str | None = option(None, "The column, or A,B, that names each series. Default: found by name.")
     name: str | None = option(None, "The series of data with no such column. Default: the file's name.")
+    only: tuple[str, ...] = option((), "The series to keep, such as NQ. Default: all.")
     static: tuple[str, ...] = option((), "Input columns that are fixed for each series.")
     known: tuple[str, ...] = option((), "Input columns that are known ahead of time.")
     observed: tuple[str, ...] = option((), "Input columns that are known up to the origin.")
     categorical: tuple[str, ...] = option((), "Input columns whose numbers are labels, such as a store's id.")
 
     def __post_init__(self) -> None:
-        for role in ("static", "known", "observed", "categorical"):
+        for role in ("only", "static", "known", "observed", "categorical"):
             object.__setattr__(self, role, _names(role, getattr(self, role)))
         for role in ("time", "series"):
             object.__setattr__(self, role, ",".join(_names(role, getattr(self, role))) or None)
@@ -69,6 +73,10 @@ class ReadOptions:
         """The user's input columns: static, then known, then observed."""
         return (*self.static, *self.known, *self.observed)
 
+    def keeps(self, series: str) -> bool:
+        """Whether `only` lets a series through. A panel's group stands for each of its targets."""
+        return not self.only or series in self.only or series.rpartition("/")[0] in self.only
+
     @property
     def interval_ns(self) -> int | None:
         """The bar size that was asked for, in nanoseconds."""
@@ -78,7 +86,7 @@ class ReadOptions:
 def _names(role: str, given: object) -> tuple[str, ...]:
     names = () if given is None else given if isinstance(given, list | tuple) else (given,)
     if not all(isinstance(name, str) for name in names):
-        raise ConfigError(f"{role} must be a column's name or a list of them, not {given!r}")
+        raise ConfigError(f"{role} must be a name or a list of them, not {given!r}")
     return tuple(names)
 
 
@@ -97,26 +105,40 @@ def parse_interval(text: str) -> int:
 def format_interval(nanoseconds: int) -> str:
     """An interval in its largest whole unit, as `parse_interval` reads it."""
     whole = (f"{nanoseconds // size}{unit}" for unit, size in _UNITS.items() if nanoseconds % size == 0)
-    return next(whole, f"{nanoseconds}ns")
+    return next(
+        whole, f"{nanoseconds} step{'s' * (nanoseconds != 1)}" if is_step(nanoseconds) else f"{nanoseconds}ns"
+    )
+
+
+def parse_moment(value: object) -> datetime:
+    """A date, a time, or either as ISO 8601 text. A bare date is 00:00, and a naive time is UTC."""
+    try:
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
+        moment.utcoffset()  # raises for pandas' NaT
+    except (ValueError, TypeError):
+        raise ConfigError(f"{value!r} is not a time like 2025-04-01 or 2025-04-01T13:30:00Z") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def parse_time(value: str | date | int) -> int:
-    """Nanoseconds since 1970 UTC. Text is ISO 8601, a bare date is 00:00, and a naive time is UTC."""
+    """Nanoseconds since 1970 UTC, of a whole number of them or of what `parse_moment` takes."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         nanoseconds = int(value)
     else:
-        try:
-            moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
-            elapsed = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH
-            nanoseconds = elapsed // timedelta(microseconds=1) * 1000
-        except (ValueError, TypeError):
-            raise ConfigError(f"{value!r} is not a time like 2025-04-01 or 2025-04-01T13:30:00Z") from None
+        nanoseconds = (parse_moment(value) - EPOCH) // timedelta(microseconds=1) * 1000
     if abs(nanoseconds) > MAX_TIME:
         raise ConfigError(f"{value!r} is outside the years 1678 to 2261")
     return nanoseconds
 
 
+def is_step(time: int) -> bool:
+    """Whether `time` is a step number. No real data lies within a hundredth of a second of 1970."""
+    return abs(time) <= MAX_STEP
+
+
 def format_time(nanoseconds: int) -> str:
     """A stamp in UTC for a message, as `parse_time` reads it."""
+    if is_step(nanoseconds):
+        return f"{STEP_PREFIX}{nanoseconds}"
     moment = EPOCH + timedelta(microseconds=int(nanoseconds) // 1000)
     return moment.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")

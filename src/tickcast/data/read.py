@@ -1,5 +1,6 @@
 """Files, folders, globs and frames to clean series."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +10,17 @@ import polars as pl
 
 from tickcast.config import MARKET_TARGETS, check_options
 from tickcast.data.databento.framing import is_dbn
-from tickcast.data.frames import BAR_COLUMNS, BOOK, PANEL_COLUMNS, STAMP, stamps_of, starts_with
-from tickcast.data.options import ReadOptions, format_interval, format_time
+from tickcast.data.frames import BAR_COLUMNS, BOOK, PANEL_COLUMNS, STAMP, is_dated, stamps_of, starts_with
+from tickcast.data.options import DAY, ReadOptions, format_interval, format_time
 from tickcast.data.report import Report
 from tickcast.data.resample import Built, ticks_to_bars, to_bars
 from tickcast.data.tables import market, panel
-from tickcast.data.tables.columns import lookup
+from tickcast.data.tables.columns import find, key, lookup, require
 from tickcast.data.tables.paths import expand
 from tickcast.data.tables.rows import PLACE, Rows, check_names, keyed, one_per_stamp, stack
 from tickcast.data.tables.sources import Source, open_source
 from tickcast.data.tables.table import ROW
-from tickcast.errors import DataError
+from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 
 if TYPE_CHECKING:
     from tickcast.data.bars.builder import BarBuilder
@@ -62,12 +63,20 @@ def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Load
     wanted = [*targets, *options.columns, *f"{options.time or ''},{options.series or ''}".split(",")]
     others = (item for item in items if not (isinstance(item, Path) and item in dbn))
     sources = [open_source(item, [name for name in wanted if name], report) for item in others]
-    columns = _target_columns(sources, targets)
+    forecasts = [one for one in sources if {"known_at", "in_sample"} <= set(one.columns)]
+    if forecasts and len(forecasts) < len(items):
+        report.note(f"skipped {listed(one.label for one in forecasts)}: forecasts, not data")
+        sources = [one for one in sources if one not in forecasts]
+    columns = _target_columns(sources, targets, options, bool(dbn))
     if columns is None:
         check_names(options, BAR_COLUMNS)
         frame, builder = _bars(dbn, sources, options, report)
     else:
         check_names(options, PANEL_COLUMNS)
+        if leaked := [name for name in columns if name in (*options.known, *options.static)]:
+            raise ConfigError(
+                f"the target {leaked[0]!r} cannot also be known ahead or static: that is a leak"
+            )
         if dbn or (sources and _is_databento(sources[0])):
             bars = _bars(
                 dbn, sources, replace(options, static=(), known=(), observed=(), categorical=()), report
@@ -76,18 +85,22 @@ def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Load
         frame, builder = _panel(sources, columns, options, report), None
     if frame.is_empty():
         raise _no_rows(sources, report)
-    return Loaded(frame, report, builder)
+    _check_not_a_filter(frame, sources, options)
+    return Loaded(_only(frame, options, report), report, builder)
 
 
-def load_future(source: Any, options: ReadOptions) -> pl.DataFrame:
+def load_future(source: Any, options: ReadOptions, *, panel: bool = True) -> pl.DataFrame:
     """Known inputs for times to come: `series` if the source has them, `time`, and the known columns."""
     report, frames = Report(), []
     categorical = tuple(name for name in options.categorical if name in options.known)
     options = replace(options, static=(), observed=(), categorical=categorical, name=None)
     sources = [open_source(item, options.known, report) for item in expand(source, report)]
-    by_series = False
+    by_series, parts = False, (options.series or "").split(",")
     for one in sources:
-        for rows in keyed(one.tables(), _where_present(one, options), report):
+        partly = any(_has(one, name) for name in parts)
+        for name in (*options.known, *(parts if partly else ())):
+            require(one.columns, name, f"the table of known inputs, {one.label},")
+        for rows in keyed(one.tables(), _where_present(one, options), report, panel=panel):
             by_series |= rows.has_series
             keys = rows.keys if rows.has_series else rows.keys.with_columns(series=pl.lit(""))
             frames.append(keys.select("series", "time", *options.known, PLACE, ROW))
@@ -102,11 +115,38 @@ def summary(frame: pl.DataFrame) -> Iterator[str]:
     spans = frame.group_by("series", maintain_order=True).agg(
         rows=pl.len(), first=STAMP.first(), last=STAMP.last(), gap=STAMP.diff().quantile(0.5, "lower")
     )
+    zone = " UTC" if is_dated(frame) else ""
     for name, rows, first, last, gap in spans.head(_LISTED_SERIES).iter_rows():
         spacing = f", {format_interval(int(gap))} apart," if gap else ""
-        yield f"{name}: {rows:,} rows{spacing} from {format_time(first)} to {format_time(last)} UTC"
+        yield f"{name}: {rows:,} rows{spacing} from {format_time(first)} to {format_time(last)}{zone}"
     if spans.height > _LISTED_SERIES:
         yield f"and {spans.height - _LISTED_SERIES:,} more series, {frame.height:,} rows in all"
+
+
+def _check_not_a_filter(frame: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> None:
+    """Data that names its series has no use for `series` or `name`: refuse one that is meant to choose."""
+    for option, value in (("series", options.series), ("name", options.name)):
+        if value and not options.only and not any(_has(source, value) for source in sources):
+            chosen = frame["series"].is_in(value.split(","))
+            if chosen.any() and not chosen.all():
+                raise ConfigError(f"--{option} does not choose among series: give --only {value} (only=)")
+
+
+def _only(frame: pl.DataFrame, options: ReadOptions, report: Report) -> pl.DataFrame:
+    """The series that the options keep. One that has only its file's name may be any of them."""
+    names = frame["series"].unique(maintain_order=True).to_list() if options.only else []
+    if not names or (len(names) == 1 and names[0] in report.unnamed):
+        return frame
+    kept = list(filter(options.keeps, names))
+    absent = [name for name in options.only if not any(f"{k}/".startswith(f"{name}/") for k in kept)]
+    text = f"the data has no series {listed(absent)}, which --only names; it has {listed(names)}"
+    if not kept:
+        raise DataError(text)
+    if absent:
+        warnings.warn(text, TickcastWarning, stacklevel=2)
+    chosen = frame.filter(pl.col("series").is_in(kept))
+    report.drop("rows of series that --only leaves out", frame.height - chosen.height)
+    return chosen
 
 
 def _has(source: Source, names: str | None) -> bool:
@@ -127,18 +167,38 @@ def _is_databento(source: Source) -> bool:
     return is_databento(source.columns)
 
 
-def _target_columns(sources: Sequence[Source], targets: tuple[str, ...]) -> tuple[str, ...] | None:
+def _target_columns(
+    sources: Sequence[Source], targets: tuple[str, ...], options: ReadOptions, dbn: bool
+) -> tuple[str, ...] | None:
     """The columns to read as a panel, or None for bars."""
-    if len(targets) > 1 or (targets and targets[0] not in MARKET_TARGETS):
-        return targets
-    if not sources:
-        return None
-    first = sources[0]
-    if starts_with(first.columns, PANEL_COLUMNS):
+    first = sources[0] if sources and not dbn else None
+    free = [name for name in first.columns if name not in options.columns] if first else []
+    priced = first is None or market.has_prices(free)
+    if first and starts_with(first.columns, PANEL_COLUMNS):
         return targets or ("value",)
-    if not targets and _has(first, ",".join(NIXTLA_COLUMNS[1:])):
-        return NIXTLA_COLUMNS[-1:]
-    return targets if targets and _has(first, targets[0]) and not market.has_prices(first.columns) else None
+    if not targets:
+        return NIXTLA_COLUMNS[-1:] if first and _has(first, ",".join(NIXTLA_COLUMNS[1:])) else None
+    if not set(targets) <= set(MARKET_TARGETS):
+        return targets
+    if len(targets) > 1:
+        if priced:
+            raise ConfigError(f"a model has one market target: fit one for each of {', '.join(targets)}")
+        return targets
+    if (
+        first
+        and _has(first, targets[0])
+        and (not priced or (targets == ("volume",) and _is_sales(first, options)))
+    ):
+        return targets
+    return None
+
+
+def _is_sales(source: Source, options: ReadOptions) -> bool:
+    """Whether a table with a volume and a price is of goods sold, rather than of bars or trades."""
+    if find(source.columns, "open", "high", "low", "adjusted", "bid") or "close" in map(key, source.columns):
+        return False
+    first = next(_rows(source, options, Report()), None)
+    return first is not None and not market.are_ticks(first) and not (stamps_of(first.keys) % DAY).any()
 
 
 def _rows(
@@ -147,7 +207,7 @@ def _rows(
     if starts_with(source.columns, PANEL_COLUMNS if targets else BAR_COLUMNS):
         # Options that named the columns of the original do not apply to what was made of it.
         options = _where_present(source, replace(options, series=None) if targets else options)
-    for rows in keyed(source.tables(), options, report, targets):
+    for rows in keyed(source.tables(), options, report, targets, panel=bool(targets)):
         if not rows.has_series and not targets:
             report.unnamed.add(source.name)
         yield rows

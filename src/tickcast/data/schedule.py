@@ -53,6 +53,7 @@ class Schedule:
     offsets: I32  # from this UTC minute on, local time is this far ahead
     windows: I32  # open from, until: local minutes since Monday 00:00
     holidays: I32  # closed from, until: UTC minutes
+    lag: int = 0  # ns by which a daily bar may end after midnight UTC, since its day is a local one
 
     @cached_property
     def timetable(self) -> Timetable:
@@ -79,14 +80,26 @@ class Schedule:
     def ends(self, stamps: I64) -> I64:
         """When the bars with these stamps are complete."""
         if not self.months:
-            return stamps + self.interval
+            return stamps + self.interval + self.lag
         month = stamps.astype("datetime64[ns]").astype("datetime64[M]")
         following, late = ((month + n).astype("datetime64[ns]").astype(np.int64) for n in (1, self.months))
-        return np.where(following - stamps <= 4 * DAY, following, late)  # stamped at its end, or its start
+        return (
+            np.where(following - stamps <= 4 * DAY, following, late) + self.lag
+        )  # stamped at its end, or its start
+
+    def periods(self, stamps: I64) -> I64:
+        """What stamps share if they mean the same bar: themselves, or for monthly data their month."""
+        return (
+            stamps.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64)
+            if self.months
+            else stamps
+        )
 
     def save(self) -> tuple[dict[str, Any], Tensors]:
         """Metadata and tensors for a model file."""
-        meta = {name: getattr(self, name) for name in ("interval", "months", "phase", "zone", "calendar")}
+        meta = {
+            name: getattr(self, name) for name in ("interval", "months", "phase", "zone", "calendar", "lag")
+        }
         return meta, {name: getattr(self, name) for name in self.TABLES}
 
     @classmethod
@@ -96,7 +109,8 @@ class Schedule:
         schedule = cls(**meta, **tables)
         edges = schedule.windows.ravel()
         if not (
-            all(type(meta[name]) is int for name in ("interval", "months", "phase"))
+            all(type(meta[name]) is int for name in ("interval", "months", "phase", "lag"))
+            and 0 <= schedule.lag < DAY
             and 0 < schedule.interval <= MAX_INTERVAL
             and 0 <= schedule.months <= 12
             and OFF_GRID <= schedule.phase < schedule.interval

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tickcast.compiled.struct import F64, I32, I64
 from tickcast.data.calendars import MINUTES_A_DAY, MINUTES_A_WEEK, Calendar, load_calendar, zone_offsets
-from tickcast.data.options import DAY, HOUR, MINUTE, WEEK, format_interval
+from tickcast.data.options import DAY, HOUR, MINUTE, WEEK, format_interval, is_step
 from tickcast.data.schedule import CLOSURE, MAX_INTERVAL, OFF_GRID, Schedule, to_local
 from tickcast.errors import DataError
 
@@ -56,6 +56,28 @@ def _interval(name: str, gaps: I64) -> tuple[int, int]:
     return interval, 0
 
 
+def by_weekdays(stamps: Mapping[str, I64], interval: int) -> list[list[str]]:
+    """A panel's series in groups that keep the same days of the week, the largest first.
+
+    Each group shares a schedule, since a series alone may be too short. Those that show no clear days
+    join the largest, unless they outnumber it.
+    """
+    groups: dict[bytes, list[str]] = {}
+    for name, times in stamps.items():
+        days = np.unique(times[times > times[-1] - _RECENT] // DAY)
+        weeks = (days[-1] - days[0] + 1) / 7
+        share = np.bincount(days % 7, minlength=7) / weeks
+        clear = interval <= DAY and weeks >= 6 and ((share < _OPEN / 2) | (share > 3 * _OPEN)).all()
+        groups.setdefault((share > _OPEN).tobytes() if clear else b"", []).append(name)
+    unclear = groups.pop(b"", [])
+    largest, *others = sorted(groups.values(), key=len, reverse=True) or [[]]
+    return (
+        [largest + unclear, *others]
+        if len(largest) >= len(unclear)
+        else list(filter(None, [unclear, largest, *others]))
+    )
+
+
 def fit_schedule(
     stamps: Sequence[I64],
     interval: int,
@@ -74,7 +96,7 @@ def fit_schedule(
     recent = [times[times > times[-1] - _RECENT] for times in stamps]
     phases = np.concatenate(recent) % interval
     phase = int(np.median(phases)) if (phases == int(np.median(phases))).mean() > 1 - _STRAY else OFF_GRID
-    if interval >= WEEK:
+    if interval >= WEEK or is_step(stamps[0][-1]):
         always = np.array([[0, MINUTES_A_WEEK]], np.int32)
         return Schedule(interval, months, OFF_GRID, "UTC", None, zone_offsets("UTC"), always, always[:0])
 

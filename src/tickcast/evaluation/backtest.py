@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from tickcast.config import FitOptions, check_options, check_size, pick
-from tickcast.data.frames import stamps_of
-from tickcast.data.options import ReadOptions, format_time, parse_time
+from tickcast.data.frames import before, parse_bound, stamps_of
+from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.read import load as load_data
 from tickcast.errors import ConfigError, DataError, TickcastWarning
+from tickcast.evaluation.baselines.given import Given, read_forecasts
 from tickcast.evaluation.result import Backtest, summarize
 from tickcast.evaluation.span import Span, score_span
 from tickcast.files import PathLike
@@ -32,6 +33,9 @@ def backtest(
     since: Time = None,
     folds: int | None = None,
     ray: str | None = None,
+    *,
+    until: Time = None,
+    against: Any = None,
     **options: Any,
 ) -> Backtest:
     """Scores forecasts of unseen origins against baselines, and checks their coverage.
@@ -39,26 +43,45 @@ def backtest(
     With `model`, a fitted model or its file, the origins from `since` on are scored, but never
     those that it was fitted on. Without it, the span from `since` on (by default the last 30%)
     is cut into `folds` parts (by default 3), and a model is fitted on all that precedes each.
+    No data from `until` on is used. `against` is a table like `predict`'s, scored as one more baseline.
     `ray` is the address of a Ray cluster to run the folds on, or "local". `options` are those of
     `fit` and `read`; `max_time` is per fold.
     """
     check_options(options, FitOptions, ReadOptions)
     reading, fitting = pick(options, ReadOptions), pick(options, FitOptions)
-    start = None if since is None else parse_time(since)
+    if isinstance(data, Forecaster):
+        raise ConfigError("backtest takes the data first, and then the model")
     if model is None:
-        result = _walk_forward(data, start, DEFAULT_FOLDS if folds is None else folds, ray, reading, fitting)
+        settings, read_options = FitOptions(**fitting), ReadOptions(**reading)
+        if settings.checkpoint or settings.resume:
+            raise ConfigError("a backtest cannot use checkpoint or resume: each fold is a fit of its own")
+        check_size("folds", folds := DEFAULT_FOLDS if folds is None else folds, 1, MAX_FOLDS)
+        fitted = load(settings.init) if settings.init else None
     else:
         given = {"folds": None if folds == 1 else folds, "ray": ray, **fitting, "progress": None}
         if unused := [name for name, value in given.items() if value is not None]:
             raise ConfigError(f"{', '.join(unused)} cannot be used with a fitted model, only with refits")
-        result = _saved(data, model if isinstance(model, Forecaster) else load(model), start, reading)
+        fitted = model if isinstance(model, Forecaster) else load(model)
+    frame = fitted.read(data, **reading) if fitted else load_data(data, read_options, settings.target).frame
+    frame, start = before(frame, until), None if since is None else parse_bound(frame, since)
+    yours = None if against is None else read_forecasts(against, (fitted or settings).levels)
+    if fitted and model is not None:
+        result = _saved(frame, fitted, start, yours)
+    else:
+        starts = _fold_starts(frame, start, folds or DEFAULT_FOLDS)
+        if fitted and fitted.until > starts[0]:
+            raise ConfigError(f"the init model was fitted up to {format_time(fitted.until)}, inside the test")
+        jobs = [
+            _Fold(f"fold {number} of {folds}", frame, first, stop, reading | fitting, yours)
+            for number, (first, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
+        ]
+        result = summarize(run_jobs(_run_fold, jobs, ray=ray))
     for note in result.notes:
         warnings.warn(note, TickcastWarning, stacklevel=2)
     return result
 
 
-def _saved(data: Any, model: Forecaster, since: int | None, reading: dict[str, Any]) -> Backtest:
-    frame = model.read(data, **reading)
+def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, yours: Given | None) -> Backtest:
     stamps, notes = np.unique(stamps_of(frame)), []
     start = model.until if since is None else max(since, model.until)
     if stamps[-1] < model.until:
@@ -75,7 +98,7 @@ def _saved(data: Any, model: Forecaster, since: int | None, reading: dict[str, A
             )
     elif since < start:
         notes.append(f"Origins before {format_time(start)} are left out: the model was fitted on them.")
-    return summarize([score_span(model, frame, start)], notes)
+    return summarize([score_span(model, frame, start, yours=yours)], notes)
 
 
 @dataclass(frozen=True)
@@ -85,24 +108,10 @@ class _Fold:
     since: int
     stop: int | None
     options: dict[str, Any]
+    yours: Given | None
 
 
-def _walk_forward(
-    data: Any,
-    since: int | None,
-    folds: int,
-    ray: str | None,
-    reading: dict[str, Any],
-    fitting: dict[str, Any],
-) -> Backtest:
-    check_size("folds", folds, 1, MAX_FOLDS)
-    options, read_options = FitOptions(**fitting), ReadOptions(**reading)
-    if options.until is not None:
-        raise ConfigError("each fold sets its own until: give since, the time at which the test starts")
-    if options.checkpoint or options.resume:
-        raise ConfigError("a backtest cannot use checkpoint or resume: each fold is a fit of its own")
-    parent = load(options.init) if options.init else None
-    frame = parent.read(data, **reading) if parent else load_data(data, read_options, options.target).frame
+def _fold_starts(frame: pl.DataFrame, since: int | None, folds: int) -> list[int]:
     stamps = np.unique(stamps_of(frame))
     first = int((1 - _TEST_SHARE) * len(stamps)) if since is None else int(stamps.searchsorted(since))
     if len(stamps) - first < 2 * folds or not first:
@@ -113,23 +122,16 @@ def _walk_forward(
         )
     starts = [int(part[0]) for part in np.array_split(stamps[first:], folds)]
     starts[0] = starts[0] if since is None else since
-    if parent and parent.until > starts[0]:
-        raise ConfigError(f"the init model was fitted up to {format_time(parent.until)}, inside the test")
-    settings = reading | fitting | {"progress": options.progress}
-    jobs = [
-        _Fold(f"fold {number} of {folds}", frame, start, stop, settings | {"until": start})
-        for number, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
-    ]
-    return summarize(run_jobs(_run_fold, jobs, ray=ray))
+    return starts
 
 
 def _run_fold(fold: _Fold) -> Span:
     from tickcast.training.fit import fit  # torch is not needed to score an INT8-only model
     from tickcast.training.loop import INTERRUPTED
 
-    if fold.options["progress"]:
+    if fold.options.get("progress", True):
         print(f"{fold.title}: fitting on data before {format_time(fold.since)}", file=sys.stderr)
-    model = fit(fold.frame, **fold.options)
+    model = fit(fold.frame, until=fold.since, **fold.options)
     if model.training.stopped == INTERRUPTED:  # a fit keeps its best weights, but a backtest must not go on
         raise KeyboardInterrupt
-    return score_span(model, fold.frame, fold.since, fold.stop)
+    return score_span(model, fold.frame, fold.since, fold.stop, yours=fold.yours)

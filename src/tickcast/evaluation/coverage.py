@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tickcast.data.options import DAY, HOUR
+from tickcast.data.options import DAY, HOUR, is_step
 from tickcast.evaluation.ledger import Ledger
 from tickcast.evaluation.scores import band, nearest, pit_density, share_below
 from tickcast.evaluation.significance import Test, christoffersen, kupiec, rate_interval
@@ -132,7 +132,7 @@ def _groupings(ledger: Ledger, interval: int) -> list[_Grouping]:
         _Grouping("step", [f"step {step + 1}" for step in range(horizon)], np.arange(horizon)),
         _Grouping("regime", [f"{name} regime" for name in _REGIMES], regime.to_numpy()[:, None]),
     ]
-    if interval < DAY:
+    if interval < DAY and not is_step(origins["origin"][0]):
         hours = [f"{hour:02}:00 to {hour + _HOURS:02}:00 UTC" for hour in range(0, 24, _HOURS)]
         part = origins["origin"].to_numpy() % DAY // (_HOURS * HOUR)
         groupings.append(_Grouping("time of day", hours, part[:, None]))

@@ -1,15 +1,26 @@
 """From a loaded frame to tapes, a few series at a time, so that memory stays flat in their number."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from tickcast.data.frames import STAMP, split_series
 from tickcast.evaluation.tape import Tape, observe, to_score_units
+from tickcast.features.panel_source import PanelSource
 from tickcast.forecaster.forecaster import Forecaster
 
 _BATCH_ROWS = 100_000
 _TRAINING_ROWS = 400_000  # per series: over a year of minutes
+
+
+def for_scoring(model: Forecaster) -> Forecaster:
+    """The model, also forecasting the last origins, whose steps run past the known inputs.
+
+    No step's forecast depends on a later step's inputs, and those steps have no outcome.
+    """
+    return replace(model, pipeline=replace(model.pipeline, needs_known=False))
 
 
 def batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -38,7 +49,7 @@ def tapes(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Tape]:
             series=series,
             target=model.target,
             interval=model.interval,
-            zone=model.zone,
+            zone=model.zone(series),
             tick=model.tick(series),
             since=since,
             origin=rows.origin,
@@ -46,4 +57,13 @@ def tapes(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Tape]:
             observed=observe(model.target, bars[series])[skipped:],
             times=rows.times,
             outcome=to_score_units(model.target, rows.outcome, rows.last),
+            least=rows.least if np.isfinite(rows.least).any() else None,
+            cycle=_cycle(model),
         )
+
+
+def _cycle(model: Forecaster) -> int:
+    source = model.pipeline.featurizer.source
+    if model.pipeline.dated or not isinstance(source, PanelSource):
+        return 0
+    return model.interval * max((season.slots for season in source.seasons), default=1)

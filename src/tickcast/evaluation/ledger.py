@@ -6,11 +6,12 @@ a time, and only ranks, a loss per origin and some sums remain.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from zlib import crc32
 
 import numpy as np
 import polars as pl
 
-from tickcast.evaluation.scores import Ranks, band, pinball, rank
+from tickcast.evaluation.scores import Ranks, band, pinball, rank, rank_at_floor
 from tickcast.evaluation.tape import Tape
 
 MODEL = "model"  # the forecaster under test, in INT8 as it is served
@@ -48,14 +49,23 @@ def record(
     low, high = band(levels)
     losses, totals = {}, {}
     for name, quantiles in forecasts:
+        if tape.least is not None:  # the baselines get the model's floor too
+            quantiles = np.maximum(quantiles, tape.least[rows, None, None])
+            ranked = rank_at_floor(
+                outcome, quantiles, levels, tape.least[rows, None], crc32(f"{tape.series} {rows[0]}".encode())
+            )
+        else:  # the baselines' other ranks are not needed
+            ranked = rank(outcome, quantiles if name == MODEL else quantiles[..., [low, high]])
         loss = pinball(outcome, quantiles, levels)
         loss[~scored] = 0
         losses[name] = loss.sum((1, 2)) / len(levels)
-        inside = rank(outcome, quantiles[..., [low, high]]).inside(0, 1).astype(float)
+        inside = ranked.inside(*((low, high) if name == MODEL or tape.least is not None else (0, 1))).astype(
+            float
+        )
         width = quantiles[..., high] - quantiles[..., low]
         totals[name] = Totals(loss.sum(0), width.sum(0, where=scored), inside.sum(0, where=scored))
         if name == MODEL:
-            ranks = rank(outcome, quantiles)
+            ranks = ranked
     columns = {"origin": tape.origin[rows], "row": rows, "turbulence": tape.turbulence[rows]}
     origins = pl.DataFrame({"series": tape.series, **columns})
     return Ledger(origins, pl.DataFrame(losses), scored, tape.beyond_closure(rows), ranks, totals)

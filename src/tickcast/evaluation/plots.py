@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from tickcast.data.frames import STAMP
-from tickcast.data.options import format_time, parse_time
+from tickcast.data.frames import STAMP, parse_bound
+from tickcast.data.options import format_time
 from tickcast.errors import DataError
 from tickcast.evaluation.charts import INK, Chart, draw_attention, draw_fan, draw_importance
 from tickcast.evaluation.fans import fan_at
@@ -14,7 +14,7 @@ from tickcast.evaluation.tape import to_score_units
 from tickcast.forecaster.forecaster import Forecaster, Time
 
 if TYPE_CHECKING:
-    from tickcast.forecaster.fp32 import Explanation
+    from tickcast.forecaster.explain import Explanation
 
 
 def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: Time = None) -> Chart:
@@ -25,7 +25,9 @@ def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: T
     frame = model.read(data)
     series = frame["series"][0] if series is None else series
     bars = frame.filter(pl.col("series") == series)
-    seen = bars.select(STAMP if origin is None else STAMP.filter(parse_time(origin) >= STAMP)).to_series()
+    seen = bars.select(
+        STAMP if origin is None else STAMP.filter(parse_bound(frame, origin) >= STAMP)
+    ).to_series()
     if seen.is_empty():
         raise DataError(f"the data has no bar of {series!r}" + ("" if origin is None else f" up to {origin}"))
     stamp = seen[-1]
@@ -37,7 +39,12 @@ def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: T
     quantiles = to_score_units(model.target, forecast.quantiles[:1], tape.last[[tape.start]])
     fan = fan_at(tape, tape.start, quantiles[0])
     chart = draw_fan(fan, model.levels, model.target, width=8, height=4.2)
-    chart.suptitle(f"{series}, forecast at {fan.origin} UTC", color=INK, fontsize=11, parse_math=False)
+    chart.suptitle(
+        f"{series}, forecast at {fan.origin}{' UTC' * model.pipeline.dated}",
+        color=INK,
+        fontsize=11,
+        parse_math=False,
+    )
     return chart
 
 

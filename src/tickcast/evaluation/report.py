@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
+from tickcast.data.options import STEP_PREFIX
 from tickcast.evaluation import charts
 from tickcast.evaluation.charts import BLUE, MUTED, Chart, canvas, legend
 from tickcast.evaluation.coverage import TOLERANCE
@@ -49,6 +50,7 @@ def render(result: Backtest) -> str:
     fans = [*result.fans, *filter(None, [result.worst])]
     return environment.get_template("report.html").render(
         r=result,
+        dated=_is_dated(result),
         labels=LABELS,
         limit=_TABLE_ROWS,
         tolerance=TOLERANCE,
@@ -111,15 +113,25 @@ def _skill_lines(by: str, places: np.ndarray, lines: dict[str, list[float]]) -> 
     return chart
 
 
+def _is_dated(result: Backtest) -> bool:
+    return not result.timeline.end[0].startswith(STEP_PREFIX)
+
+
 def _over_time(result: Backtest, ylabel: str, line: float) -> tuple[Chart, Axes, np.ndarray]:
     chart, axes = _percent_canvas("", ylabel, line, width=10.6)
-    axes.xaxis.set_major_locator(locator := AutoDateLocator())
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+    def places(times: list[str]) -> np.ndarray:
+        kind = "datetime64[us]" if _is_dated(result) else "int64"
+        return np.array([time.removeprefix(STEP_PREFIX) for time in times]).astype(kind)
+
+    if _is_dated(result):
+        axes.xaxis.set_major_locator(locator := AutoDateLocator())
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     axes.xaxis.get_offset_text().set_fontsize(9)
     axes.margins(x=0.01)
-    for fold in result.folds[1:]:
-        axes.axvline(np.datetime64(fold.first_origin), color=MUTED, lw=0.6)  # type: ignore[arg-type]
-    return chart, axes, np.array(result.timeline.end, "datetime64[us]")
+    for start in places([fold.first_origin for fold in result.folds])[1:]:
+        axes.axvline(start, color=MUTED, lw=0.6)
+    return chart, axes, places(result.timeline.end)
 
 
 def _gain(result: Backtest, rivals: Sequence[str]) -> Chart:

@@ -105,7 +105,7 @@ def summarize(spans: Sequence[Span], notes: Sequence[str] = ()) -> Backtest:
     skills = dict(sorted(skills.items(), key=lambda item: scores[item[0]].pinball))
     strongest = next(iter(skills))
     coverage = calibration(ledger, levels, blocks, latest.target, latest.interval)
-    findings = judge(skills, strongest, coverage, latest.target)
+    findings = judge(skills, strongest, coverage, latest.target, latest.inputs)
     return Backtest(
         verdict=str(findings),
         findings=findings,

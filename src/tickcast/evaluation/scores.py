@@ -58,6 +58,20 @@ def rank(outcome: np.ndarray, quantiles: np.ndarray) -> Ranks:
     return Ranks((gap > slack).sum(-1, dtype=np.uint8), (gap >= -slack).sum(-1, dtype=np.uint8))
 
 
+def rank_at_floor(
+    outcome: np.ndarray, quantiles: np.ndarray, levels: np.ndarray, floor: np.ndarray, seed: int
+) -> Ranks:
+    """`rank` for a target with much of its mass on a `floor`, as sales have at zero.
+
+    An outcome there ties with many quantiles, and takes a seeded random place among them.
+    """
+    ranks = rank(outcome, quantiles)
+    tied = (outcome == floor) & (ranks.under < ranks.upto)
+    share = _cell_edges(levels)[ranks.upto[tied]] * np.random.default_rng(seed).random(tied.sum())
+    ranks.under[tied] = ranks.upto[tied] = np.searchsorted(levels, share)
+    return ranks
+
+
 def share_below(ranks: Ranks, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each of `count` levels, the share of outcomes strictly below its quantile, and on or below."""
     strict, loose = (np.bincount(r.ravel(), minlength=count + 1) for r in (ranks.upto, ranks.under))

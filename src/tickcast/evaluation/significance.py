@@ -6,7 +6,7 @@ import numpy as np
 from arch.covariance.kernel import Bartlett
 from scipy.special import chdtrc, ndtr, stdtr, stdtrit, xlogy
 
-from tickcast.data.options import DAY
+from tickcast.data.options import DAY, is_step
 
 MIN_BLOCKS = 5  # with fewer, nothing is called significant
 _WANTED_BLOCKS = 10
@@ -31,7 +31,7 @@ def time_blocks(origin: np.ndarray, horizon: int) -> np.ndarray:
     """
     stamps, stamp = np.unique(origin, return_inverse=True)
     days, day = np.unique(stamps // DAY, return_inverse=True)
-    per_day = len(stamps) // len(days)
+    per_day = 1 if is_step(stamps[-1]) else len(stamps) // len(days)
     if per_day >= _BLOCK_HORIZONS * horizon and len(days) >= _WANTED_BLOCKS:
         return day[stamp]
     length = max(2 * horizon, min(max(per_day, _BLOCK_HORIZONS * horizon), len(stamps) // _WANTED_BLOCKS))

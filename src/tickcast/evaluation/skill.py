@@ -18,6 +18,7 @@ LABELS = {
     "garch": "GARCH",
     "har": "HAR",
     "lightgbm": "LightGBM",
+    "yours": "your own forecasts",
     "naive": "the naive forecast",
     "seasonal_naive": "the seasonal naive forecast",
 }

@@ -1,6 +1,5 @@
 """Scores one fitted model, and the baselines beside it, on a span of origins that it has not seen."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,13 +10,14 @@ import polars as pl
 
 from tickcast.data.frames import STAMP
 from tickcast.data.options import format_time
-from tickcast.errors import DataError, TickcastWarning, listed
+from tickcast.errors import DataError, listed
 from tickcast.evaluation.baselines.boosting import Booster, fit_booster
+from tickcast.evaluation.baselines.given import Given, given_baseline
 from tickcast.evaluation.baselines.market import market_baselines
 from tickcast.evaluation.baselines.panel import panel_baselines
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.fans import Gallery
-from tickcast.evaluation.frames import batches, tapes
+from tickcast.evaluation.frames import batches, for_scoring, tapes
 from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
 from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.features.table import Features
@@ -42,6 +42,7 @@ class Span:
     notes: list[str]
     importance: list[dict]
     attention: list[dict]
+    inputs: tuple[str, ...]  # the user's own columns
 
 
 def score_span(
@@ -52,6 +53,7 @@ def score_span(
     *,
     booster_rows: int = BOOSTER_ROWS,
     rivals: bool = True,
+    yours: Given | None = None,
 ) -> Span:
     """Scores the origins from `since` up to `stop`, exclusive. Baselines are fitted before `since`.
 
@@ -61,6 +63,7 @@ def score_span(
         raise DataError(f"the model was fitted on origins up to {format_time(model.until)}")
     if stop is not None:  # keeps the bars that the last outcomes need
         frame = frame.filter((stop <= STAMP).cum_sum().over("series") <= model.horizon + 1)
+    model = for_scoring(model)
     levels, gallery = np.asarray(model.levels), Gallery()
     notes: list[str] = []
     booster = fit_booster(model, frame, since, booster_rows, notes) if rivals else None
@@ -72,12 +75,9 @@ def score_span(
         usable = {tape.series: tape for tape in tapes(model, batch, since) if _can_score(tape, model)}
         if usable:
             scorer = _Scorer(
-                model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable, booster
+                model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable, booster, yours
             )
-            with warnings.catch_warnings():
-                # Known inputs run out where outcomes do, and at the end of every fold.
-                warnings.filterwarnings("ignore", "the last origins", TickcastWarning)
-                ledgers += scorer.score(gallery, rivals, with_fp32)
+            ledgers += scorer.score(gallery, rivals, with_fp32)
     if not any(ledger.scored.any() for ledger in ledgers):
         raise DataError(
             f"nothing to score from {format_time(since)} on: a series needs known outcomes after that "
@@ -87,7 +87,16 @@ def score_span(
     notes += _left_out(frame, ledger, since, stop)
     explained = _explain(model, frame, ledger) if with_fp32 and stop is None else ([], [])
     return Span(
-        model.checksum, model.until, model.target, model.interval, levels, ledger, gallery, notes, *explained
+        model.checksum,
+        model.until,
+        model.target,
+        model.interval,
+        levels,
+        ledger,
+        gallery,
+        notes,
+        *explained,
+        model.read_options.columns,
     )
 
 
@@ -101,6 +110,7 @@ class _Scorer:
     stop: int | None
     tapes: dict[str, Tape]
     booster: Booster | None
+    yours: Given | None
 
     def score(self, gallery: Gallery, rivals: bool, fp32: bool) -> Iterator[Ledger]:
         levels = np.asarray(self.model.levels)
@@ -128,6 +138,8 @@ class _Scorer:
         baselines = (panel_baselines if tape.target == "column" else market_baselines)(tape, levels)
         if self.booster:
             baselines["lightgbm"] = partial(self.booster.forecast, tape, self._features[tape.series])
+        if self.yours:
+            baselines["yours"] = given_baseline(self.yours, tape, levels)
         return baselines
 
     @cached_property

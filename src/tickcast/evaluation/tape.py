@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tickcast.data.frames import UTC
-from tickcast.data.options import DAY, HOUR
+from tickcast.data.options import DAY, HOUR, is_step
 from tickcast.data.schedule import CLOSURE
 
 BASIS_POINTS = 1e4
@@ -80,6 +80,8 @@ class Tape:
     observed: np.ndarray  # [N], see `observe`
     times: np.ndarray  # [N, H] ns
     outcome: np.ndarray  # [N, H] in score units; NaN where masked or not yet known
+    least: np.ndarray | None = None  # [N] what a panel cannot fall below, or -Inf
+    cycle: int = 0  # in the units of `origin`, where rows are numbered and so have no calendar
 
     @property
     def start(self) -> int:
@@ -105,4 +107,4 @@ class Tape:
     def turbulence(self) -> np.ndarray:
         """[N] the recent size of the series' moves, over long enough to leave out the time of day."""
         moves = np.diff(self.observed, prepend=np.nan) if self.target == "column" else self.observed
-        return trailing_mean(np.abs(moves), max(DAY // self.interval, 20))
+        return trailing_mean(np.abs(moves), 20 if is_step(self.origin[-1]) else max(DAY // self.interval, 20))

@@ -1,5 +1,6 @@
 """A backtest's findings in plain sentences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from tickcast.evaluation.scores import percent
 from tickcast.evaluation.skill import LABELS, Skill
 
 _SUSPICIOUS_SKILL = 0.03
+_SUSPICIOUS_ALONE = 0.05  # with no input of the user's; a coarse tick can give a few percent
 _NAMED_GROUPS = 12
 
 
@@ -27,8 +29,17 @@ class Verdict:
         return f"{self.headline} {self.skill} {self.coverage}"
 
 
-def judge(skills: dict[str, Skill], strongest: str, calibration: Calibration, target: str) -> Verdict:
-    """The model is better only if its 95% interval of skill is above zero against every baseline."""
+def judge(
+    skills: dict[str, Skill],
+    strongest: str,
+    calibration: Calibration,
+    target: str,
+    inputs: Sequence[str] = (),
+) -> Verdict:
+    """The model is better only if its 95% interval of skill is above zero against every baseline.
+
+    `inputs` are the user's own columns.
+    """
     best = skills[strongest]
     beaten = [LABELS[name] for name, skill in skills.items() if skill.low > 0]
     rivals = [LABELS[name] for name, skill in skills.items() if not skill.low > 0]
@@ -41,12 +52,25 @@ def judge(skills: dict[str, Skill], strongest: str, calibration: Calibration, ta
         standing = "worse" if best.high < 0 else "no better"
         headline = "The model is no better than the baseline" + (": it is worse." if best.high < 0 else ".")
         if beaten:
+            headline = headline.replace("baseline", f"baseline ({_listing(rivals)})")
             detail += f" It beats {_listing(beaten)}, but not {_listing(rivals, 'or')}."
-    if target == "price" and best.skill > _SUSPICIOUS_SKILL and best.low > 0:
-        detail += " A gain this large on returns usually means a leak: check when each input was known."
+    if target == "price":
+        detail += _leak(skills, inputs)
     failing = [group for group in calibration.groups if group.fails]
     coverage = _coverage(calibration, failing, tested=standing != "unknown")
     return Verdict(standing, strongest, not failing, headline, detail, coverage)
+
+
+def _leak(skills: dict[str, Skill], inputs: Sequence[str]) -> str:
+    """LightGBM gets the model's inputs and so shares its leaks. Only the other baselines can show one."""
+    name = min(skills.keys() - {"lightgbm", "yours"}, key=lambda name: skills[name].skill)
+    gain = skills[name]
+    if not (gain.skill > (_SUSPICIOUS_SKILL if inputs else _SUSPICIOUS_ALONE) and gain.low > 0):
+        return ""
+    check = (
+        f"when {_listing(list(inputs))} was known" if inputs else "that the prices are not smoothed or stale"
+    )
+    return f" A gain of {gain.skill:.1%} over {LABELS[name]} on returns usually means a leak: check {check}."
 
 
 def _listing(items: list[str], word: str = "and") -> str:
@@ -85,4 +109,4 @@ def _coverage(calibration: Calibration, failing: list[Group], tested: bool) -> s
 def _failure(group: Group) -> str:
     tail = max((tail for tail in group.tails if tail.fails), key=lambda tail: abs(tail.rate - tail.promised))
     side = "below" if tail.level <= 0.5 else "above"
-    return f"{group.name} ({tail.rate:.1%} {side} the {percent(tail.level)} quantile)"
+    return f"{group.name} ({tail.rate:.1%} of outcomes were {side} the {percent(tail.level)} quantile)"

@@ -12,7 +12,7 @@ from tickcast.features.rows import Rows
 (ADMITTED, DUPLICATE, LATE, FINER, COARSER, BAD_TIME, NOT_FINITE, NOT_POSITIVE, INVERTED, BAD_VOLUME) = range(
     10
 )
-NO_RETURNS = "has a price of zero or less, so no log return; use --target COLUMN, such as --target close"
+NO_RETURNS = "has a price of zero or less, so no log return; fit those with --target COLUMN, such as close"
 _COARSE_RUN = 24  # this many gaps in a row that share a multiple of the interval are another bar size
 _LARGEST = 1e100  # beyond it, a square overflows
 _MAX_MISSED = 10_000_000
@@ -48,11 +48,13 @@ def explain_fault(clock: Clock, rows: Rows, row: int) -> str:
     """Why the bar in `row` was not admitted."""
     time, last = int(rows.time[row]), clock.state.time
     size = f"the model was fitted on bars of {format_interval(clock.table.interval)}"
+    finer = clock.market and clock.table.interval % max(time - last, 1) == 0
+    coarsen = f" (--interval {format_interval(clock.table.interval)} makes those from files)" if finer else ""
     prices = ", ".join(f"{name} {getattr(rows, name)[row]}" for name in PRICES)
     cause = {
         DUPLICATE: "is a duplicate of the last one",
         LATE: f"is late: the last one was at {format_time(last)}",
-        FINER: f"comes {format_interval(max(time - last, 1))} after the last one, but {size}",
+        FINER: f"comes {format_interval(max(time - last, 1))} after the last one, but {size}{coarsen}",
         COARSER: f"is one of a run of bars {format_interval(max(time - last, 1))} apart, but {size}",
         BAD_TIME: "is outside the years 1710 to 2199",
         NOT_FINITE: f"is not finite ({prices if clock.market else rows.close[row]})",

@@ -1,9 +1,11 @@
 """Users' own input columns, as numbers that the network can take.
 
-A real column is standardised and bounded. A missing value becomes the mean, and a flag says so if the
-training data had any. A category becomes its code, or 0 if it is missing or was never seen.
+A real column is standardised and bounded; one like a price, positive and of another size in each series,
+in logs. A missing value becomes the mean, and a flag says so if the training data had any.
+A category becomes its code, or 0 if it is missing or was never seen.
 """
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -15,10 +17,12 @@ import polars as pl
 
 from tickcast.compiled.struct import F32, I64
 from tickcast.config import MAX_CATEGORIES
-from tickcast.data.frames import BOOK, stamps_of
+from tickcast.data.frames import BOOK
 from tickcast.data.options import ReadOptions
 from tickcast.errors import DataError, ModelError, TickcastWarning
 from tickcast.features.rows import INPUT_LIMIT
+
+_UNEVEN = 2.0  # series' means this far apart make a positive column count in logs
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,23 @@ class Real:
     mean: float
     scale: float
     flagged: bool
+    logged: bool
+
+    @classmethod
+    def fit(cls, frame: pl.DataFrame, name: str) -> "Real":
+        """Learn the column's scale."""
+        seen = frame.select("series", name).filter(pl.col(name).is_finite())
+        values = seen[name].to_numpy()
+        levels = seen.group_by("series").agg(pl.col(name).mean())[name].to_numpy()
+        logged = bool(len(values) and values.min() > 0 and levels.max() > _UNEVEN * levels.min())
+        values = np.log(values) if logged else values
+        mean, scale = (float(values.mean()), float(values.std())) if len(values) else (0.0, 0.0)
+        return cls(name, mean, scale if scale > 1e-12 * abs(mean) else 1.0, len(seen) < len(frame), logged)
+
+    @property
+    def typical(self) -> float:
+        """A value in the middle of those of training."""
+        return math.exp(min(self.mean, 700)) if self.logged else self.mean
 
     def encode(self, values: Any) -> list[Any]:
         """The standardised values, and their flags if there are any."""
@@ -37,6 +58,11 @@ class Real:
         except (TypeError, ValueError):
             raise DataError(f"the input {self.name} must hold numbers, as it did in training") from None
         missing = ~np.isfinite(numbers)
+        if not self.flagged and missing.any() and self.name not in BOOK:
+            text = f"{self.name} has missing values, which training never had: they count as its mean"
+            warnings.warn(text, TickcastWarning, stacklevel=2)
+        if self.logged:
+            numbers = np.log(np.maximum(numbers, 1e-300))
         scaled = np.where(missing, 0, (numbers - self.mean) / self.scale).clip(-INPUT_LIMIT, INPUT_LIMIT)
         return [scaled, missing] if self.flagged else [scaled]
 
@@ -87,18 +113,14 @@ class Group:
                     )
                 categories.append(Category(column.name, tuple(labels)))
             else:
-                values = column.to_numpy()
-                seen = values[np.isfinite(values)]
-                mean, scale = (float(seen.mean()), float(seen.std())) if len(seen) else (0.0, 0.0)
-                scale = scale if scale > 1e-12 * abs(mean) else 1.0
-                reals.append(Real(column.name, mean, scale, len(seen) < len(values)))
+                reals.append(Real.fit(frame, column.name))
         return cls(tuple(reals), tuple(categories))
 
     @classmethod
     def load(cls, meta: Mapping[str, Any]) -> "Group":
         """The inverse of `asdict`, for untrusted input."""
         reals = tuple(
-            Real(str(r["name"]), float(r["mean"]), float(r["scale"]), bool(r["flagged"]))
+            Real(str(r["name"]), float(r["mean"]), float(r["scale"]), bool(r["flagged"]), bool(r["logged"]))
             for r in meta["reals"]
         )
         if not all(real.scale > 0 and np.isfinite(real.mean) for real in reals):
@@ -117,6 +139,11 @@ class Group:
         """The name of each input."""
         reals = [name for r in self.reals for name in (r.name, f"{r.name}_missing")[: 1 + r.flagged]]
         return (*reals, *(category.name for category in self.categories))
+
+    @property
+    def real_inputs(self) -> int:
+        """How many of the inputs are not codes."""
+        return len(self.names) - len(self.categories)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -153,11 +180,32 @@ class Columns:
     def fit(cls, frame: pl.DataFrame, options: ReadOptions) -> "Columns":
         """The columns that `options` name, and those of the order book that `frame` has."""
         book = [n for n in BOOK if n in frame and n not in options.columns and frame[n].is_finite().any()]
+        for name in options.static:
+            given = pl.col(name).fill_nan(None) if frame.schema[name].is_float() else pl.col(name)
+            if len(
+                moving := frame.group_by("series").agg(given.drop_nulls().n_unique()).filter(pl.col(name) > 1)
+            ):
+                raise DataError(
+                    f"{name} changes within {min(moving['series'])}, so it is not static: "
+                    "name it under --observed or --known"
+                )
         return cls(
             Group.fit(frame.unique("series", keep="first", maintain_order=True), options.static),
             Group.fit(frame, [*book, *options.observed]),
             Group.fit(frame, options.known),
         )
+
+    @cached_property
+    def order(self) -> I64:
+        """How the observed inputs and then the known ones line up in a past row, where codes come last."""
+        is_code = [np.arange(len(group.names)) >= group.real_inputs for group in (self.observed, self.known)]
+        return np.argsort(np.concatenate(is_code), kind="stable")
+
+    @property
+    def past_names(self) -> tuple[str, ...]:
+        """The name of each of a past row's inputs."""
+        names = (*self.observed.names, *self.known.names)
+        return tuple(names[i] for i in self.order)
 
     def save(self) -> dict[str, Any]:
         """Metadata for a model file."""
@@ -167,26 +215,3 @@ class Columns:
     def load(cls, meta: Mapping[str, Any]) -> "Columns":
         """The inverse of `save`, for untrusted input."""
         return cls(*(Group.load(meta[role]) for role in ("static", "observed", "known")))
-
-
-@dataclass(frozen=True)
-class KnownInputs:
-    """One series' known inputs by time.
-
-    A time with no row of its own takes the row before. A flag instead would give away, ahead of time,
-    that no bar is going to come.
-    """
-
-    times: I64
-    values: F32  # [time, input]
-
-    @classmethod
-    def gather(cls, group: Group, frames: Sequence[pl.DataFrame]) -> "KnownInputs":
-        """From frames with `time` and the known columns. Of rows with one stamp, the first frame's wins."""
-        times = np.concatenate([stamps_of(frame) for frame in frames])
-        times, first = np.unique(times, return_index=True)
-        return cls(times, np.concatenate([group.encode(frame) for frame in frames])[first])
-
-    def at(self, times: I64) -> F32:
-        """The inputs at each of `times`."""
-        return self.values[(np.searchsorted(self.times, times, side="right") - 1).clip(0)]

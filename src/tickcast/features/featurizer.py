@@ -42,7 +42,7 @@ class Featurizer:
         own, columns = self.source.names, self.columns
         return InputNames(
             (*own.static, *columns.static.names, "series"),
-            (*own.historical, *columns.observed.names),
+            (*own.historical, *columns.past_names),
             (*own.known, *columns.known.names),
         )
 
@@ -53,13 +53,19 @@ class Featurizer:
             "prediction_horizon": self.horizon,
             **{f"num_{kind}_features": len(names) for kind, names in vars(self.names).items()},
             "static_categories": (*self.columns.static.sizes, len(self.series) + 1),
-            "historical_categories": self.columns.observed.sizes,
+            "historical_categories": (*self.columns.observed.sizes, *self.columns.known.sizes),
             "known_categories": self.columns.known.sizes,
         }
 
     def rows(self, count: int) -> Rows:
         """Buffers for `count` bars."""
-        return Rows.allocate(count, self.horizon, len(self.names.historical), len(self.names.known))
+        return Rows.allocate(
+            count,
+            self.horizon,
+            len(self.names.historical),
+            len(self.names.known),
+            len(self.columns.known.names),
+        )
 
     def save(self) -> tuple[dict[str, Any], Tensors]:
         """Metadata and tensors for a model file."""
@@ -93,12 +99,13 @@ class Featurizer:
             raise ModelError("its schedules do not match its series")
         saved = meta["source"], under("source", tensors)
         sizes: dict[str, Any] = {"horizon": horizon, "codes": len(schedules)}
+        columns = Columns.load(meta["columns"])
         source: Source
         if target == COLUMN:
             from tickcast.features.panel_source import PanelSource
 
-            source = PanelSource.load(*saved, schedule=schedules[0], **sizes)
+            source = PanelSource.load(*saved, schedule=schedules[0], known=columns.known, **sizes)
         else:
             source = MarketSource.load(*saved, target=target, interval=schedules[0].interval, **sizes)
         min_gap = check_size("min_gap", meta["min_gap"], 1, MAX_INTERVAL)
-        return cls(target, horizon, series, schedules, min_gap, source, Columns.load(meta["columns"]))
+        return cls(target, horizon, series, schedules, min_gap, source, columns)

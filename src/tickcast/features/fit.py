@@ -1,6 +1,7 @@
 """A featurizer from training data."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,9 @@ from tickcast.compiled.struct import I64
 from tickcast.config import FitOptions
 from tickcast.data.calendars import calendar_of
 from tickcast.data.frames import is_market, stamps_of
-from tickcast.data.options import ReadOptions
+from tickcast.data.options import DAY, ReadOptions
 from tickcast.data.schedule import Schedule
-from tickcast.data.schedule_fit import fit_schedule
+from tickcast.data.schedule_fit import by_weekdays, fit_schedule
 from tickcast.features.columns import Columns
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.market_fit import fit_market
@@ -24,36 +25,44 @@ def fit_featurizer(
     split: int,
     options: FitOptions,
     read: ReadOptions,
+    lag: int = 0,
 ) -> Featurizer:
-    """Fit on each series' bars of `size`, as `infer_interval` gives it. Validation begins at `split`."""
+    """Fit on each series' bars of `size`, as `infer_interval` gives it. Validation begins at `split`.
+
+    `lag` is how long after midnight UTC a day may end.
+    """
     stamps = {name: stamps_of(frame) for name, frame in frames.items()}
     market = is_market(next(iter(frames.values())))
     target = TARGETS.index(options.target[0] if options.target else "price") if market else COLUMN
-    schedules = _schedules(stamps, size, options.calendar, read.tz, market)
+    schedules = _schedules(stamps, size, options.calendar, read.tz, market, lag * (size[0] >= DAY))
+    columns = Columns.fit(pl.concat(frames.values(), rechunk=False), read)
     source: Source
     if market:
-        source = fit_market(list(frames.values()), schedules, target, options.horizon, options.features)
+        source = fit_market(list(frames.values()), schedules[1:], target, options.horizon, options.features)
     else:
         from tickcast.features.panel_fit import fit_panel
 
         training = [frames[name].head(int(np.searchsorted(times, split))) for name, times in stamps.items()]
-        source = fit_panel(training, schedules[0], options.horizon, options.lookback)
+        source = fit_panel(training, schedules, options.horizon, options.lookback, columns.known)
     # Months differ in length, and a daily stamp in a local zone moves with its clocks.
-    nominal = size[0] * 3 // 4 if size[1] or schedules[0].phase < 0 else size[0]
+    nominal = max(size[0] * 3 // 4, 1) if size[1] or schedules[0].phase < 0 else size[0]
     min_gap = min(nominal, *(int(np.diff(times).min(initial=nominal)) for times in stamps.values()))
-    columns = Columns.fit(pl.concat(frames.values(), rechunk=False), read)
-    return Featurizer(
-        target, options.horizon, tuple(frames), (schedules[0], *schedules), min_gap, source, columns
-    )
+    return Featurizer(target, options.horizon, tuple(frames), tuple(schedules), min_gap, source, columns)
 
 
 def _schedules(
-    stamps: Mapping[str, I64], size: tuple[int, int], calendar: str | None, zone: str | None, market: bool
+    stamps: Mapping[str, I64],
+    size: tuple[int, int],
+    calendar: str | None,
+    zone: str | None,
+    market: bool,
+    lag: int,
 ) -> list[Schedule]:
-    """A schedule for each series. A panel's series share one, since each alone may be too short."""
-    schedules: list[Schedule] = []
+    """The schedule of unknown series, and then of each of these."""
+    by_name: dict[str, Schedule] = {}
     distinct: dict[bytes, Schedule] = {}
-    for group in [[name] for name in stamps] if market else [list(stamps)]:
+    groups = [[name] for name in stamps] if market else by_weekdays(stamps, size[0])
+    for group in groups:
         named = calendar or (calendar_of(group[0]) if market else None)
         schedule = fit_schedule(
             [stamps[name] for name in group],
@@ -64,5 +73,5 @@ def _schedules(
             market=market,
         )
         key = repr(schedule.save()[0]).encode() + schedule.windows.tobytes()
-        schedules += [distinct.setdefault(key, schedule)] * len(group)
-    return schedules
+        by_name |= dict.fromkeys(group, distinct.setdefault(key, replace(schedule, lag=lag)))
+    return [by_name[name] for name in (groups[0][0], *stamps)]

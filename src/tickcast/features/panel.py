@@ -4,13 +4,14 @@ The center of each step is a linear forecast from *terms*: recent values, runnin
 season held at that step's place in earlier cycles, and the *anomaly*, or how far recent values ran from
 their season. The scale is linear too, in running absolute changes. The network is left with what these
 miss. Seasons go by the clock, not by counting rows, so a missing row shifts nothing. A missing value
-changes no state.
+changes no state. All of this works on values with the effect of their known inputs taken out.
 """
 
 import math
 
 from tickcast.compiled.jit import entry, inline, kernel
 from tickcast.compiled.struct import F32, F64, I64, Struct, shifted
+from tickcast.features.effects import Effects, effect_of
 from tickcast.features.rows import Rows, bounded
 
 LAGS = 3  # values before the last one
@@ -24,6 +25,7 @@ SEASON_RATES = (1.0, 0.3, 0.08)
 _LAST, _QUICK, _USUAL, _TYPICAL, _MISS, _SEEN = range(6)
 SLOT_WIDTH = _SEEN + 1
 _MISS_RATE, _TYPICAL_RATE = 0.1, 0.25
+_DIM = 0.3  # of the usual gain: a value with less counts for less
 # The anomaly is averaged at several rates and in two ways: in each place's usual misses, and in the
 # target's units with steady places counting the most. The third field is the total of those weights.
 ANOMALIES = 4
@@ -63,6 +65,8 @@ class Design(Struct):
     cos: F32
     center_terms: int
     terms: int
+    effects: Effects
+    floored: int  # 1 if no series was negative in training
 
 
 class PanelState(Struct):
@@ -71,6 +75,8 @@ class PanelState(Struct):
     count: int  # of values that were not missing
     value: float
     expected: float  # the last center of step 1
+    gain: float  # the running mean of the known inputs' gain
+    negative: int  # 1 once a value has been
     lags: F64
     means: F64
     sizes: F64
@@ -87,6 +93,7 @@ class Panel(Struct):
     deviation: float
     floor: float  # of the unit, so that a spell of no change does not make the next change infinite
     weights: F64  # [step, term]
+    effect_weights: F64
     # Each step's terms, in units. A fit keeps them all; else the stride is 0, and each overwrites the last.
     terms: F64
     stride: int
@@ -162,6 +169,20 @@ def _take(panel: Panel, value: float, local: int) -> None:
 
 
 @kernel
+def _plain_value(panel: Panel, rows: Rows, i: int) -> float:
+    """A row's value without the effect of its known inputs."""
+    design, state = panel.design, panel.state
+    shift, gain = effect_of(
+        design.effects, panel.effect_weights, shifted(rows.known, i * design.effects.inputs)
+    )
+    value = (rows.close[i] - shift) / gain
+    state.gain += max(design.mean_rate[MEANS - 1], 1 / max(state.count + 1, 1)) * (gain - state.gain)
+    if state.count > 0 and gain < _DIM * state.gain:  # a closed shop says little about its level
+        value = state.means[MEDIUM] + (value - state.means[MEDIUM]) * gain / (_DIM * state.gain)
+    return value
+
+
+@kernel
 def _describe(panel: Panel, rows: Rows, i: int, out: F32) -> None:
     """Write a row's own inputs, once it is taken in."""
     design, state, unit = panel.design, panel.state, _unit(panel)
@@ -172,7 +193,7 @@ def _describe(panel: Panel, rows: Rows, i: int, out: F32) -> None:
         present * 1.5 * _signed_log((value - state.lags[0]) / unit),
         present * 1.5 * _signed_log((value - state.expected) / unit) if state.count > 1 else 0.0,
         2 - 2 * present,
-        present if value == 0 else 0.0,
+        1.0 if rows.close[i] == 0 else 0.0,
         2 * idle / (1 + idle),
         4 * math.log((state.sizes[FAST] + unit / 8) / (state.sizes[SLOW] + unit / 8)),
         math.log(wide / unit),
@@ -228,14 +249,17 @@ def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
         for k in range(design.center_terms, design.terms):
             scale += weights[k] * terms[k]
         scale = max(scale, 0.01)
-        rows.center[at] = value + change * unit
-        rows.scale[at] = (
-            scale * unit if state.count > 1 else max(scale * unit, panel.deviation, abs(value) / 10)
-        )
+        if step == 0:
+            state.expected = value + change * unit
+        out = shifted(rows.future, at * rows.known_width)  # in the order of STEP_INPUTS, then the user's
+        given = shifted(out, rows.known_width - design.effects.inputs)
+        shift, gain = effect_of(design.effects, panel.effect_weights, given)
+        rows.center[at] = (value + change * unit) * gain + shift
+        size = scale * unit if state.count > 1 else max(scale * unit, panel.deviation, abs(value) / 10)
+        rows.scale[at] = size * max(gain, _DIM**2 * state.gain)
 
         idle = max((rows.times[at] - time) / design.interval - 1.2, 0.0)
         time = rows.times[at]
-        out = shifted(rows.future, at * rows.known_width)  # in the order of STEP_INPUTS
         out[0] = design.step[step]
         out[1] = bounded(1.5 * _signed_log(change / scale))
         out[2] = bounded(math.log(scale))
@@ -251,7 +275,7 @@ def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
             for k, level in enumerate((_LAST, _USUAL, _TYPICAL)):
                 own[2 + k] = bounded(1.5 * _signed_log((levels[level] - change) / scale))
             own[5] = bounded(2 * math.log(terms[design.center_terms + SIZES + season] / scale + 0.1))
-    state.expected = rows.center[i * rows.horizon]
+    rows.least[i] = 0.0 if design.floored and not state.negative else -math.inf
 
 
 @entry
@@ -259,6 +283,7 @@ def update_panel(panel: Panel, rows: Rows, count: int) -> None:
     """Take in `count` admitted rows."""
     for i in range(count):
         if not math.isnan(rows.close[i]):
-            _take(panel, rows.close[i], rows.local[i])
+            panel.state.negative |= rows.close[i] < 0
+            _take(panel, _plain_value(panel, rows, i), rows.local[i])
         _describe(panel, rows, i, shifted(rows.historical, i * rows.width))
         _look_ahead(panel, rows, i)

@@ -1,4 +1,4 @@
-"""A panel model's constants, from its training rows: seasons, and the weights of its center and scale."""
+"""A panel model's constants, from its training rows: seasons, effects, and its center and scale."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,16 @@ from scipy.optimize import nnls
 
 from tickcast.compiled.struct import F32, F64, I64
 from tickcast.data.frames import stamps_of
-from tickcast.data.schedule import Schedule
+from tickcast.data.schedule import Schedule, to_local
 from tickcast.features import panel
 from tickcast.features.clock import admit, new_clock
+from tickcast.features.columns import Group
+from tickcast.features.effects import Effects
+from tickcast.features.effects_fit import Fitted, fit_effects
+from tickcast.features.known import KnownInputs
 from tickcast.features.outcomes import Outcomes, Pending, settle
 from tickcast.features.panel_seasons import find_seasons
-from tickcast.features.panel_source import LONGEST, Constants, PanelSource
+from tickcast.features.panel_source import LONGEST, Constants, PanelSource, Season
 from tickcast.features.rows import COLUMN, Rows
 
 _SAMPLED_TERMS = 50_000_000  # bounds a fit's memory and time, whatever the panel's size
@@ -25,26 +29,31 @@ _ROUNDS = 3
 _EXTREME = 100.0  # usual changes: an origin with a term or an outcome past it teaches nothing
 
 
-def fit_panel(frames: Sequence[pl.DataFrame], schedule: Schedule, horizon: int, lookback: int) -> PanelSource:
-    """Fit on one frame per series. Long series get their own weights, pulled toward those of all."""
-    stamps = [stamps_of(frame) for frame in frames]
-    values = [frame["value"].to_numpy() for frame in frames]
-    seasons = find_seasons(stamps, values, schedule)
+def fit_panel(
+    frames: Sequence[pl.DataFrame], schedules: Sequence[Schedule], horizon: int, lookback: int, known: Group
+) -> PanelSource:
+    """Fit on one frame per series; `schedules` go by code. Long series get weights of their own."""
+    stamps, values = [stamps_of(frame) for frame in frames], [frame["value"].to_numpy() for frame in frames]
+    seasons, effects = _seasons_and_effects(frames, stamps, values, schedules[0], known)
     center_terms, scale_terms = panel.term_counts(len(seasons))
     # With these weights, the center is the last value, and the scale is the unit of the terms.
     plain = np.zeros((1, horizon, center_terms + scale_terms), np.float32)
     plain[..., center_terms + np.array([panel.FAST, panel.SLOW])] = 0.5
     weight_set = np.zeros(len(frames) + 1, np.int32)
     longest = int(np.clip(np.median([len(v) for v in values]) // 3, 12, LONGEST))
+    mean, deviation, change = _levels(values)
     source = PanelSource(
-        schedule.interval, horizon, longest, seasons, Constants(*_levels(values), weight_set, plain)
+        schedules[0].interval,
+        horizon,
+        longest,
+        seasons,
+        Constants(mean, deviation, change * effects.left, weight_set, plain, effects.weights),
+        Effects.of(known, effects.multiplies),
+        floored=not any((series < 0).any() for series in values),
     )
-
     share = min(1.0, _SAMPLED_TERMS / (sum(map(len, values)) * plain.size))
-    sampler = _Sampler(source, schedule, share, warm_up=min(lookback, longest))
-    samples = [
-        sampler.sample(code, *series) for code, series in enumerate(zip(stamps, values, strict=True), 1)
-    ]
+    sampler = _Sampler(source, known, share, warm_up=min(lookback, longest))
+    samples = [sampler.sample(code, frame, schedules[code]) for code, frame in enumerate(frames, 1)]
     pooled = _fit_steps(np.concatenate(samples, axis=1), center_terms, plain[0].astype(float))
     weights, weight_set = [pooled], weight_set.copy()
     for code, (sample, series) in enumerate(zip(samples, values, strict=True), 1):
@@ -53,6 +62,31 @@ def fit_panel(frames: Sequence[pl.DataFrame], schedule: Schedule, horizon: int, 
             weight_set[code] = len(weights)
             weights.append(own * _fit_steps(sample, center_terms, pooled) + (1 - own) * pooled)
     return source.with_weights(weight_set, np.array(weights))
+
+
+def _seasons_and_effects(
+    frames: Sequence[pl.DataFrame],
+    stamps: Sequence[I64],
+    values: Sequence[F64],
+    schedule: Schedule,
+    known: Group,
+) -> tuple[tuple[Season, ...], Fitted]:
+    """Each can hide the other, so the seasons are looked for again once the effects are out."""
+    layout, inputs = Effects.of(known), [known.encode(frame) for frame in frames]
+
+    def effects_given(seasons: Sequence[Season]) -> Fitted:
+        shortest = min(seasons, key=lambda season: season.slots, default=Season("none", 1, 1, 0))
+        slots = [shortest.places(to_local(schedule.offsets, times)) for times in stamps]
+        return fit_effects(layout, values, inputs, slots)
+
+    effects = effects_given(first := find_seasons(stamps, values, schedule))
+    if not effects.weights.any():
+        return first, effects
+    plain = [
+        effects.without(layout, code, *own) for code, own in enumerate(zip(values, inputs, strict=True), 1)
+    ]
+    seasons = find_seasons(stamps, plain, schedule)
+    return seasons, effects if seasons == first else effects_given(seasons)
 
 
 def _levels(values: Sequence[F64]) -> tuple[F64, F64, F64]:
@@ -76,23 +110,21 @@ def _levels(values: Sequence[F64]) -> tuple[F64, F64, F64]:
 class _Sampler:
     """Runs series through the very code that serves them, and keeps the terms of some origins."""
 
-    def __init__(self, source: PanelSource, schedule: Schedule, share: float, warm_up: int) -> None:
-        self.source, self.schedule, self.share, self.warm_up = source, schedule, share, warm_up
+    def __init__(self, source: PanelSource, known: Group, share: float, warm_up: int) -> None:
+        self.source, self.known, self.share, self.warm_up = source, known, share, warm_up
         horizon, names = source.horizon, source.names
         self.size = max(_CHUNK_STEPS // horizon, 1)
-        self.rows = Rows.allocate(self.size, horizon, len(names.historical), len(names.known))
+        given = len(known.names)
+        self.rows = Rows.allocate(self.size, horizon, len(names.historical), len(names.known) + given, given)
         self.outcomes = Outcomes.allocate(self.size, horizon)
         self.terms = np.zeros((self.size, *source.constants.weights.shape[1:]))
         self.random = np.random.default_rng(0)
 
-    def sample(self, code: int, stamps: I64, values: F64) -> F32:
+    def sample(self, code: int, frame: pl.DataFrame, schedule: Schedule) -> F32:
         """[step, origin, term], with the outcome as one more term: NaN where it is masked."""
-        rows, outcomes, horizon, table = (
-            self.rows,
-            self.outcomes,
-            self.source.horizon,
-            self.schedule.timetable,
-        )
+        rows, outcomes, horizon, table = self.rows, self.outcomes, self.source.horizon, schedule.timetable
+        stamps, values = stamps_of(frame), frame["value"].to_numpy()
+        known = KnownInputs.gather(self.known, schedule, [frame]) if self.known.names else None
         chosen = (self.random.random(len(values)) < self.share) & np.isfinite(values)
         chosen[: min(self.warm_up, len(values) // 3) + 1] = False
         place = np.cumsum(chosen) - 1
@@ -105,6 +137,8 @@ class _Sampler:
             given = len(values[part])
             rows.time[:given], rows.close[:given] = stamps[part], values[part]
             count = admit(clock.address, rows.address, given)
+            if known:
+                known.write(rows, count, known.at(rows.time[:count]))
             updater.update(updater.struct.address, rows.address, count)
             settle(pending.address, rows.address, count, outcomes.address)
             kept = np.flatnonzero(chosen[start : start + count])

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tickcast.compiled.struct import F32, F64, I32
+from tickcast.compiled.struct import F32, F64, I32, I64
 from tickcast.config import check_size
 from tickcast.data.options import DAY, HOUR, MINUTE, WEEK
 from tickcast.data.schedule import MAX_INTERVAL, Schedule
 from tickcast.errors import ModelError
 from tickcast.features import panel
+from tickcast.features.columns import Group
+from tickcast.features.effects import Effects
 from tickcast.features.rows import InputNames, Updater
 from tickcast.files import Tensors, checked
 
@@ -34,6 +36,10 @@ class Season(NamedTuple):
     slots: int
     shift: int
 
+    def places(self, local: I64) -> I64:
+        """The slot of each local time."""
+        return (local + self.shift) // self.slot_length % self.slots
+
 
 @dataclass(frozen=True, eq=False)
 class Constants:
@@ -44,6 +50,7 @@ class Constants:
     change: F64  # [series]: the mean absolute change, positive
     weight_set: I32  # [series]: short series share set 0
     weights: F32  # [set, step, term]
+    effects: F64  # [series, term]: the weights of the known inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +62,8 @@ class PanelSource:
     longest: int
     seasons: tuple[Season, ...]
     constants: Constants
+    effects: Effects
+    floored: bool  # no value was negative in training, so no forecast is until one comes
 
     @cached_property
     def _half_lives(self) -> F64:
@@ -93,6 +102,8 @@ class PanelSource:
             count=0,
             value=0.0,
             expected=0.0,
+            gain=0.0,
+            negative=0,
             lags=np.zeros(panel.LAGS),
             means=np.zeros(panel.MEANS),
             sizes=np.zeros(panel.SIZES),
@@ -108,6 +119,7 @@ class PanelSource:
             deviation=fitted.deviation[code],
             floor=FLOOR * fitted.change[code],
             weights=self._weights[fitted.weight_set[code]],
+            effect_weights=fitted.effects[code],
         )
         return Updater(panel.update_panel, struct, state)
 
@@ -128,7 +140,8 @@ class PanelSource:
     @cached_property
     def _design(self) -> panel.Design:
         lengths, slots, shifts = (
-            np.array([season[k] for season in self.seasons], np.int64) for k in (1, 2, 3)
+            np.array([getattr(season, name) for season in self.seasons], np.int64)
+            for name in ("slot_length", "slots", "shift")
         )
         angles = np.concatenate([[], *(np.linspace(0, 2 * np.pi, count, endpoint=False) for count in slots)])
         steps = np.log(np.arange(1, self.horizon + 1, dtype=np.float32))
@@ -148,15 +161,25 @@ class PanelSource:
             cos=np.cos(angles).astype(np.float32),
             center_terms=center_terms,
             terms=center_terms + scale_terms,
+            effects=self.effects,
+            floored=self.floored,
         )
 
     def save(self) -> tuple[Mapping[str, Any], Tensors]:
         """Metadata and tensors for a model file."""
-        return {"longest": self.longest, "seasons": [list(s) for s in self.seasons]}, vars(self.constants)
+        meta = {"longest": self.longest, "seasons": [list(s) for s in self.seasons], "floored": self.floored}
+        return meta | {"multiplies": bool(self.effects.multiplies)}, vars(self.constants)
 
     @classmethod
     def load(
-        cls, meta: Mapping[str, Any], tensors: Tensors, *, schedule: Schedule, horizon: int, codes: int
+        cls,
+        meta: Mapping[str, Any],
+        tensors: Tensors,
+        *,
+        schedule: Schedule,
+        known: Group,
+        horizon: int,
+        codes: int,
     ) -> "PanelSource":
         """The inverse of `save`, for untrusted input."""
         check_size("the number of seasons", len(meta["seasons"]), 0, MAX_SEASONS)
@@ -169,21 +192,21 @@ class PanelSource:
             )
             for name, length, slots, shift in meta["seasons"]
         )
-        terms = sum(panel.term_counts(len(seasons)))
+        terms, effects = sum(panel.term_counts(len(seasons))), Effects.of(known, bool(meta["multiplies"]))
         fitted = Constants(
             **{
                 name: checked(tensors, name, np.float64, (codes,)) for name in ("mean", "deviation", "change")
             },
             weight_set=checked(tensors, "weight_set", np.int32, (codes,)),
             weights=checked(tensors, "weights", np.float32, (None, horizon, terms)),
+            effects=checked(tensors, "effects", np.float64, (codes, effects.terms)),
         )
         if not (
             0 <= fitted.weight_set.min() <= fitted.weight_set.max() < len(fitted.weights)
             and 1e-200 < fitted.change.min() <= fitted.change.max() < 1e101
             and 0 <= fitted.deviation.min() <= fitted.deviation.max() < 1e101
-            and np.abs(fitted.mean).max() < 1e101
+            and max(np.abs(fitted.mean).max(), np.abs(fitted.effects).max()) < 1e101
         ):
             raise ModelError("its panel constants are out of range")
-        return cls(
-            schedule.interval, horizon, check_size("longest", meta["longest"], 2, LONGEST), seasons, fitted
-        )
+        longest = check_size("longest", meta["longest"], 2, LONGEST)
+        return cls(schedule.interval, horizon, longest, seasons, fitted, effects, bool(meta["floored"]))

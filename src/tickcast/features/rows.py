@@ -33,6 +33,7 @@ class Rows(Struct):
     close: F64
     volume: F64
     rolled: I64  # 1 on a new contract's first bar
+    known: F32  # [row, input]: the user's known inputs at the bar's own time
     # From the clock. Local times count from a Monday 00:00.
     elapsed: I64  # since the bar before; 0 on the first
     local: I64
@@ -44,10 +45,11 @@ class Rows(Struct):
     future: F32  # [row, step, known_width]
     center: F64  # [row, step]
     scale: F64  # [row, step], positive
+    least: F64  # [row]: no forecast goes below it
 
     @classmethod
-    def allocate(cls, count: int, horizon: int, width: int, known_width: int) -> "Rows":
-        """Room for `count` bars."""
+    def allocate(cls, count: int, horizon: int, width: int, known_width: int, given: int = 0) -> "Rows":
+        """Room for `count` bars. The last `given` of the known inputs are the user's."""
         return cls(
             horizon=horizon,
             width=width,
@@ -56,6 +58,8 @@ class Rows(Struct):
             **{name: np.zeros(count) for name in ("open", "high", "low", "close", "volume")},
             **{name: np.zeros((count, horizon), np.int64) for name in ("times", "local_times")},
             **{name: np.zeros((count, horizon)) for name in ("center", "scale")},
+            known=np.zeros((count, given), np.float32),
+            least=np.full(count, -np.inf),
             historical=np.zeros((count, width), np.float32),
             future=np.zeros((count, horizon, known_width), np.float32),
         )

@@ -11,7 +11,11 @@ from tickcast.features.outcomes import Outcomes
 from tickcast.features.track import Track, run_length
 from tickcast.features.units import to_units
 
-_FROM_ROWS = {"origin": "time", "last": "close", **{name: name for name in ("times", "center", "scale")}}
+_FROM_ROWS = {
+    "origin": "time",
+    "last": "close",
+    **{name: name for name in ("times", "center", "scale", "least")},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class Features:
     times: I64  # [row, step]
     center: F64  # [row, step]
     scale: F64  # [row, step]
+    least: F64  # [row]: 0 where a panel is held above it, else -Inf
     outcome: F64  # [row, step], in the target's units; NaN where masked or not yet known
     standardized: F64  # [row, step]: the outcome in the network's units
 
@@ -39,7 +44,7 @@ class Features:
 
     def to_units(self, standardized: F64) -> F64:
         """Quantiles [row, step, level] in the network's units, as the model would serve them."""
-        return to_units(standardized, self.center, self.scale, self.target, self.tick)
+        return to_units(standardized, self.center, self.scale, self.target, self.tick, self.least)
 
 
 def tabulate(track: Track, frame: pl.DataFrame, first: int, *, inputs: bool) -> Features:

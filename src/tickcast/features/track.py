@@ -1,18 +1,17 @@
 """One series on its way through the stages that need no network: clock, inputs and outcomes."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tickcast.compiled.struct import Struct
+from tickcast.compiled.struct import F32, I64, Struct
 from tickcast.data.frames import PRICES, stamps_of
-from tickcast.data.options import format_interval
+from tickcast.data.options import MAX_TIME, format_interval
 from tickcast.errors import DataError, RejectedBar
 from tickcast.features.clock import admit, explain_fault, new_clock
-from tickcast.features.columns import KnownInputs
 from tickcast.features.featurizer import Featurizer
+from tickcast.features.known import KnownInputs
 from tickcast.features.outcomes import Outcomes, Pending, settle
 from tickcast.features.rows import Rows
 
@@ -29,11 +28,9 @@ def run_length(featurizer: Featurizer, longest: int, levels: int = 0) -> int:
 
 
 class Track:
-    """A series' running state. `first` is its first row, which holds its static columns."""
+    """A series' running state. `own` are its static columns, encoded; by default at their means."""
 
-    def __init__(
-        self, featurizer: Featurizer, name: str, first: pl.DataFrame | Mapping[str, Any] | None
-    ) -> None:
+    def __init__(self, featurizer: Featurizer, name: str, own: F32 | None = None) -> None:
         self.featurizer, self.name = featurizer, name
         code, source = featurizer.codes.get(name, 0), featurizer.source
         self.schedule = featurizer.schedules[code]
@@ -43,8 +40,7 @@ class Track:
         self.pending = Pending.start(
             featurizer.target, featurizer.horizon, self.tick, self.schedule.timetable
         )
-        group = featurizer.columns.static
-        own = np.zeros(len(group.names)) if first is None else group.encode(first)[0]
+        own = np.zeros(len(featurizer.columns.static.names), np.float32) if own is None else own
         self.static = np.concatenate([source.static(code), own, [code]], dtype=np.float32)
         self.contract: str | None = None
         self.known: KnownInputs | None = None
@@ -55,31 +51,34 @@ class Track:
         return {"clock": self.clock.state, "inputs": self.updater.state, "pending": self.pending.state}
 
     def expect(self, *frames: pl.DataFrame | None) -> None:
-        """Take the known inputs from these frames."""
+        """Take the known inputs from these frames, of which the first wins. Earlier rows are kept."""
         group, given = self.featurizer.columns.known, [frame for frame in frames if frame is not None]
         if group.names and given:
-            self.known = KnownInputs.gather(group, given)
+            known = KnownInputs.gather(group, self.schedule, given)
+            self.known = known.since(self.known, self.clock.state.time) if self.known else known
 
-    def covered(self, rows: Rows, count: int) -> int:
-        """How many of the first `count` rows have known inputs for all their steps."""
-        if not self.featurizer.columns.known.names:
-            return count
-        return 0 if self.known is None else int((rows.times[:count, -1] <= self.known.times[-1]).sum())
+    def lacks(self, times: I64, end: int = MAX_TIME) -> np.ndarray:
+        """Which of `times` have no known inputs. A panel's steps after `end` each need a row of their own."""
+        if not self.featurizer.columns.known.names or self.known is None:
+            return np.full(times.shape, bool(self.featurizer.columns.known.names))
+        exact = (times > end) & (not self.featurizer.market)
+        return ~np.where(exact, self.known.has(times), self.known.spans(times))
 
     def rejection(self, rows: Rows, row: int) -> RejectedBar:
         """The error for the row that the clock just refused."""
         return RejectedBar(f"{self.name}: {explain_fault(self.clock, rows, row)}")
 
-    def add_columns(self, rows: Rows, count: int, observed: Any) -> None:
-        """Write the user's inputs after the built-in ones."""
-        rows.historical[:count, rows.width - observed.shape[1] :] = observed
+    def add_columns(self, rows: Rows, count: int, observed: F32, known: F32) -> None:
+        """Write the user's inputs after the built-in ones. Both arrays are those of the rows' own times."""
+        order = self.featurizer.columns.order
+        rows.historical[:count, rows.width - len(order) :] = np.concatenate([observed, known], 1)[:, order]
         if self.known is not None:
-            rows.future[:count, :, -self.known.values.shape[1] :] = self.known.at(rows.times[:count])
+            self.known.write(rows, count, known)
 
     def runs(self, frame: pl.DataFrame, rows: Rows, outcomes: Outcomes) -> Iterator[tuple[int, int]]:
         """Pass `frame` through the buffers. Yields the start and length of each run while they hold it."""
         self._check_size(frame)
-        market, observed = self.featurizer.market, self.featurizer.columns.observed
+        market, columns = self.featurizer.market, self.featurizer.columns
         for start in range(0, len(frame), len(rows.time)):
             part = frame.slice(start, len(rows.time))
             count = len(part)
@@ -90,8 +89,8 @@ class Track:
                 rows.close[:count] = part["value"].to_numpy()
             if (passed := admit(self.clock.address, rows.address, count)) < count:
                 raise self.rejection(rows, passed)
+            self.add_columns(rows, count, columns.observed.encode(part), columns.known.encode(part))
             self.updater.update(self.updater.struct.address, rows.address, count)
-            self.add_columns(rows, count, observed.encode(part))
             settle(self.pending.address, rows.address, count, outcomes.address)
             yield start, count
 
@@ -111,3 +110,15 @@ class Track:
                 f"{self.name} has bars of {format_interval(int(gaps.min()))}, but the model was fitted on "
                 f"bars of {format_interval(self.schedule.interval)}"
             )
+
+
+def tracks(
+    featurizer: Featurizer, frames: Mapping[str, pl.DataFrame]
+) -> Iterator[tuple[Track, pl.DataFrame]]:
+    """A new track beside each series' rows. The first row holds its static columns."""
+    group = featurizer.columns.static
+    statics = (
+        group.encode(pl.concat(rows.head(1) for rows in frames.values())) if group.names and frames else None
+    )
+    for i, (name, rows) in enumerate(frames.items()):
+        yield Track(featurizer, name, None if statics is None else statics[i]), rows

@@ -51,8 +51,8 @@ def _snap(values: F64, count: int, close: float, ticks: float, per: float) -> No
 
 
 @kernel
-def express(units: Units, values: F64, center: F64, scale: F64) -> None:
-    """Convert one origin's `values[step, level]` in place."""
+def express(units: Units, values: F64, center: F64, scale: F64, least: float) -> None:
+    """Convert one origin's `values[step, level]` in place. None ends up below `least`."""
     target, levels = units.target, units.levels
     for step in range(units.horizon):
         row = shifted(values, step * levels)
@@ -62,7 +62,7 @@ def express(units: Units, values: F64, center: F64, scale: F64) -> None:
     if units.ticks:
         _snap(values, units.horizon * levels, center[0], units.ticks, units.per)
     for step in range(units.horizon):
-        floor = 0.0 if VOLATILITY <= target <= VOLUME else -math.inf
+        floor = 0.0 if VOLATILITY <= target <= VOLUME else least
         for at in range(step * levels, (step + 1) * levels):
             value = values[at]
             if step and LOW <= target <= VOLATILITY:  # these can only move one way as steps are added
@@ -74,6 +74,7 @@ class _Forecasts(Struct):
     values: F64
     center: F64
     scale: F64
+    least: F64
 
 
 @entry
@@ -85,19 +86,19 @@ def _express_all(units: Units, batch: _Forecasts, count: int) -> None:
             shifted(batch.values, at * units.levels),
             shifted(batch.center, at),
             shifted(batch.scale, at),
+            batch.least[i],
         )
 
 
-def to_units(standardized: F64, center: F64, scale: F64, target: int, tick: float) -> F64:
+def to_units(standardized: F64, center: F64, scale: F64, target: int, tick: float, least: F64) -> F64:
     """`standardized[origin, step, level]`, rising along the last axis, in the target's units."""
     values = np.array(standardized, np.float64, order="C")
     count, horizon, levels = values.shape
     center, scale = (
         np.ascontiguousarray(np.broadcast_to(a, (count, horizon)), np.float64) for a in (center, scale)
     )
-    units, batch = (
-        Units.of(target, horizon, levels, tick),
-        _Forecasts(values=values, center=center, scale=scale),
-    )
+    least = np.ascontiguousarray(np.broadcast_to(least, count), np.float64)
+    units = Units.of(target, horizon, levels, tick)
+    batch = _Forecasts(values=values, center=center, scale=scale, least=least)
     _express_all(units.address, batch.address, count)
     return values

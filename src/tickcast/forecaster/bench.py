@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, pairwise
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from tickcast.config import TFTConfig
-from tickcast.data.frames import UTC
 from tickcast.data.options import DAY
 from tickcast.engine.cpu import cpu_path
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
@@ -120,9 +119,9 @@ def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:
         pipeline.network.config.lookback,
     )
     given = (*columns.static.columns, *columns.observed.columns, *columns.known.columns)
-    typical = {column.name: column.mean if isinstance(column, Real) else None for column in given}
-    ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max], UTC)
-    rehearsal, stream = BarStream(pipeline), BarStream(pipeline)
+    typical = {column.name: column.typical if isinstance(column, Real) else None for column in given}
+    ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max])
+    rehearsal, stream = (BarStream(replace(pipeline, needs_known=False)) for _ in range(2))
     for each in (rehearsal, stream):
         each.expect(ends.to_frame().with_columns(**{name: pl.lit(value) for name, value in typical.items()}))
 

@@ -13,20 +13,20 @@ from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import tracking_memory
 from tickcast.config import TFTConfig, check_options
 from tickcast.data import read as reading
-from tickcast.data.frames import future_of, stamps_of
-from tickcast.data.options import ReadOptions, parse_time
+from tickcast.data.frames import future_of, parse_bound, stamps_of
+from tickcast.data.options import MAX_TIME, ReadOptions
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, DataError, ModelError
 from tickcast.features.rows import HIGH, InputNames
 from tickcast.features.table import Features, tabulate
-from tickcast.features.track import Track
+from tickcast.features.track import tracks
 from tickcast.files import PathLike, Tensors, checksum, load_tensors, save_tensors
 from tickcast.forecaster import file
 from tickcast.serving.batch import Forecasts, as_frame, forecast
 from tickcast.serving.pipeline import Pipeline
 
 if TYPE_CHECKING:
-    from tickcast.forecaster.fp32 import Explanation
+    from tickcast.forecaster.explain import Explanation
     from tickcast.live.stream import Stream
     from tickcast.model.tft import TemporalFusionTransformer
 
@@ -85,11 +85,6 @@ class Forecaster:
         return self.pipeline.series
 
     @property
-    def zone(self) -> str:
-        """The time zone whose clocks the first series' schedule follows."""
-        return self.pipeline.featurizer.schedules[0].zone
-
-    @property
     def history(self) -> int:
         """The recommended history, in bars: a longer one changes forecasts by under 2% of the 90% band."""
         memory = self.pipeline.featurizer.source.memory, tracking_memory(self.pipeline.pace, self.horizon)
@@ -125,6 +120,11 @@ class Forecaster:
         featurizer = self.pipeline.featurizer
         return featurizer.source.tick(featurizer.codes.get(series, 0))
 
+    def zone(self, series: str) -> str:
+        """The time zone whose clocks a series' schedule follows."""
+        featurizer = self.pipeline.featurizer
+        return featurizer.schedules[featurizer.codes.get(series, 0)].zone
+
     def fp32(self) -> "TemporalFusionTransformer":
         """The network in PyTorch."""
         if not self.weights:
@@ -143,6 +143,7 @@ class Forecaster:
     def read(self, data: Any, **options: Any) -> pl.DataFrame:
         """`data` as this model sees it."""
         loaded = reading.load(data, self._reading(options), self.pipeline.targets)
+        self.pipeline.check_times(loaded.frame)
         return self.pipeline.named(loaded.frame, loaded.report.unnamed)
 
     def predict(
@@ -171,7 +172,7 @@ class Forecaster:
         if returns and self.pipeline.featurizer.target > HIGH:
             raise ConfigError(f"returns are for price, low and high models; this one forecasts {self.target}")
         parts = self.forecasts(data, since, **options)
-        return (as_frame(part, self.levels, self.until, returns=returns) for part in parts)
+        return (as_frame(part, self.pipeline, returns=returns) for part in parts)
 
     def forecasts(
         self, data: Any, since: Time = None, precision: str = "int8", future: Any = None, **options: Any
@@ -185,15 +186,15 @@ class Forecaster:
             from tickcast.forecaster.fp32 import TorchStream
 
             runner = partial(TorchStream, network)
-        start = None if since is None else parse_time(since)
+        frame, known = self.read(data, **options), self.pipeline.read_future(future, self._reading(options))
         return forecast(
-            self.pipeline, self.read(data, **options), start, self._future(future, options), runner
+            self.pipeline, frame, None if since is None else parse_bound(frame, since), known, runner
         )
 
     def stream(
         self, history: Any = None, state: PathLike | None = None, *, future: Any = None, **options: Any
     ) -> "Stream":
-        """A stream, warmed up on `history` or taken up from the snapshot `state`, which wins if it exists."""
+        """A stream, taken up from the snapshot `state` if it exists, or else warmed up on `history`."""
         from tickcast.live.stream import Stream
 
         return Stream(self.pipeline, self.checksum, self._reading(options), history, state, future)
@@ -206,35 +207,31 @@ class Forecaster:
         """`features` without the inputs, which take most of the room."""
         return self._tabulate(data, since, None, inputs=False)
 
-    def explain(self, data: Any, since: Time = None) -> "Explanation":
+    def explain(self, data: Any, since: Time = None, future: Any = None) -> "Explanation":
         """Variable importance and attention by lag, averaged over the origins from `since` on."""
         network, lookback = self.fp32(), self.config.lookback
-        from tickcast.forecaster.fp32 import explain
+        from tickcast.forecaster.explain import explain
 
-        tables = self._tabulate(data, since, None, inputs=True, warm_up=lookback - 1).values()
+        tables = self._tabulate(data, since, future, inputs=True, warm_up=lookback - 1).values()
         if not (long_enough := [table for table in tables if len(table.origin) >= lookback]):
             raise DataError(f"too little history: no origin to explain has {lookback} rows of lookback")
-        return explain(network, long_enough, self.input_names)
+        return explain(network, long_enough, self.pipeline.featurizer)
 
     def _tabulate(
         self, data: Any, since: Time, future: Any, *, inputs: bool, warm_up: int = 0
     ) -> dict[str, Features]:
-        future_rows, tables = future_of(self._future(future, {})), {}
-        for name, bars in self.pipeline.split(self.read(data)).items():
-            track = Track(self.pipeline.featurizer, name, bars.head(1))
-            track.expect(bars, future_rows(name))
-            first = 0 if since is None else int(np.searchsorted(stamps_of(bars), parse_time(since)))
-            tables[name] = tabulate(track, bars, max(first - warm_up, 0), inputs=inputs)
+        future_rows, tables = future_of(self.pipeline.read_future(future, self.read_options)), {}
+        frame = self.read(data)
+        start = -MAX_TIME if since is None else parse_bound(frame, since)
+        for track, bars in tracks(self.pipeline.featurizer, self.pipeline.split(frame)):
+            track.expect(future_rows(track.name), bars)
+            first = int(np.searchsorted(stamps_of(bars), start))
+            tables[track.name] = tabulate(track, bars, max(first - warm_up, 0), inputs=inputs)
         return tables
 
     def _reading(self, options: dict[str, Any]) -> ReadOptions:
         check_options(options, ReadOptions)
         return replace(self.read_options, **options)
-
-    def _future(self, future: Any, options: dict[str, Any]) -> pl.DataFrame | None:
-        if future is not None and not self.read_options.known:
-            raise ConfigError("future holds known columns, but this model was fitted with none")
-        return None if future is None else reading.load_future(future, self._reading(options))
 
 
 def load(path: PathLike, *, any_series: bool = False) -> Forecaster:

@@ -1,6 +1,6 @@
 """Databento's records, as they arrive, to front-month bars: the batch reader's code, plus a live clock."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from tickcast.data.databento.decoder import CONTROL_RTYPES, Decoder
 from tickcast.data.databento.framing import USE_INSTEAD, Run
 from tickcast.data.databento.schemas import SCHEMAS
 from tickcast.data.frames import BOOK, PRICES
-from tickcast.data.options import SECOND, format_time
+from tickcast.data.options import DAY, SECOND, format_time
 from tickcast.errors import DataError, InputError
-from tickcast.files import Tensors, checked
+from tickcast.files import Tensors, checked, prefixed, under
 from tickcast.live.messages import Bar, Tally, log
+from tickcast.live.rewind import Rewinder
 
 # Databento sends a bar or a sample just after its period, so a heartbeat can overtake it.
 PUBLISHING_DELAY = 5 * SECOND
@@ -31,11 +32,13 @@ _CAUSES = {
 
 
 class Feed:
-    """Turns headers and records into the bars that they finish."""
+    """Turns headers and records into the bars that they finish. `on_start` is told the first row's time."""
 
-    def __init__(self, builder: BarBuilder, tally: Tally) -> None:
+    def __init__(self, builder: BarBuilder, tally: Tally, on_start: Callable[[int], None]) -> None:
         self.builder, self._tally = builder, tally
+        self._on_start: Callable[[int], None] | None = on_start
         self._decoder = Decoder(builder, "the feed")
+        self._rewinder = Rewinder(builder)
         self._complete_until = LONG_AGO
         self._deferred: list[bytes] = []
         self._defer_before = LONG_AGO
@@ -96,11 +99,16 @@ class Feed:
     def state(self) -> Tensors:
         """The open bars, contract volumes and symbol mappings."""
         list(self._flush())
-        return self.builder.state() | {"mappings": self._decoder.symbology.state()}
+        return (
+            self.builder.state()
+            | {"mappings": self._decoder.symbology.state()}
+            | prefixed("leap", self._rewinder.state())
+        )
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Fill a new feed from `state`, which is not trusted."""
         self.builder.restore(state)
+        self._rewinder.restore(under("leap", state))
         self._decoder = Decoder(self.builder, self._decoder.name)
         self._decoder.symbology.restore(checked(state, "mappings", np.int64, (None, 4)))
 
@@ -117,12 +125,16 @@ class Feed:
     def _market(self, run: Run) -> Iterator[Bar]:
         rows = self._decoder.rows(run)
         if rows is not None:
+            if self._on_start:
+                self._on_start(int(rows["time"][0]))
+                self._on_start = None
             # The model would refuse the bar, and by then the builder could not take a corrected one.
             mark_undefined(rows, rows["low"] <= 0)
-            bars, fates = self.builder.feed(rows)
-            if fates.max() > Fate.SPREAD:
-                self._account(rows, fates)
-            yield from self._bars(bars)
+            for part in self._rewinder.parts(rows):
+                bars, fates = self.builder.feed(part)
+                if fates.max() > Fate.SPREAD:
+                    self._account(part, fates)
+                yield from self._bars(bars)
         elif self._has_ticks:
             last = run._replace(data=run.data[-run.size :])
             for record in self._decoder.messages(last):
@@ -147,7 +159,8 @@ class Feed:
         self._tally.replayed += int((fates == Fate.REPLAYED).sum())
         for i in np.flatnonzero((fates > Fate.SPREAD) & (fates != Fate.REPLAYED)):
             if fates[i] == Fate.UNMAPPED:
-                self._tally.reject("records of an instrument that no symbol mapping names")
+                day = format_time(rows["time"][i] // DAY * DAY)
+                self._tally.reject(f"records of an instrument that no symbol mapping names on {day}")
                 continue
             contract, when = rows["contract"][i], format_time(rows["time"][i])
             instrument = self.builder.instruments[contract] if contract >= 0 else None

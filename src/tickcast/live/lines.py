@@ -11,9 +11,10 @@ import numpy as np
 import orjson
 
 from tickcast.data.frames import PRICES
-from tickcast.data.options import DAY, MAX_TIME, SECOND, ReadOptions, parse_time
+from tickcast.data.options import DAY, MAX_TIME, SECOND, ReadOptions, is_step, parse_time
 from tickcast.errors import RejectedBar
 from tickcast.live.messages import Bar, Update
+from tickcast.serving.pipeline import Pipeline
 
 MAX_LINE_BYTES = 1 << 20
 # Epoch stamps are in seconds, ms, µs or ns, whichever puts them before the year 5000.
@@ -24,14 +25,15 @@ _STAMP = np.dtype("datetime64[ns]")
 
 def format_update(update: Update) -> bytes:
     """One line of output, with times in ISO 8601 and every float written so that it reads back exactly."""
+    dated = not is_step(update.origin)
     return orjson.dumps(
         {
             "series": update.series,
             "contract": update.contract,
-            "origin": np.datetime64(update.origin, "ns"),
-            "known_at": np.datetime64(update.known_at, "ns"),
+            "origin": np.datetime64(update.origin, "ns") if dated else update.origin,
+            "known_at": np.datetime64(update.known_at, "ns") if dated else update.known_at,
             "status": update.status,
-            "times": update.times.view(_STAMP),
+            "times": update.times.view(_STAMP) if dated else update.times,
             "levels": update.levels,
             "quantiles": update.quantiles,
         },
@@ -57,38 +59,50 @@ class LineSplitter:
 
 
 class BarParser:
-    """Reads one JSON object as a bar. A `panel` has `value` in place of prices and volume."""
+    """Reads one JSON object as a bar of this model. A panel has `value` in place of prices and volume."""
 
-    def __init__(self, options: ReadOptions, interval: int, panel: bool, only_series: str | None) -> None:
+    def __init__(self, options: ReadOptions, pipeline: Pipeline) -> None:
         self._zone = ZoneInfo(options.tz) if options.tz else UTC
-        self._daily = interval >= DAY
-        self._panel, self._only_series = panel, only_series
-        self._time_keys = ("time", options.time, "ds")
+        self._daily, self._dated = pipeline.interval >= DAY, pipeline.dated
+        self._panel = not pipeline.featurizer.market
+        self._only_series = pipeline.series[0] if len(pipeline.series) == 1 else None
+        self._time_keys = ("time", options.time, "ds", "time_idx")
         self._series_keys = ("series", options.series, "unique_id")
+        self._series_parts = (options.series or "").split(",")
+        self._value_keys = ("value", "y", *(pipeline.targets if len(pipeline.targets) == 1 else ()))
 
     def parse(self, line: bytes) -> Bar:
-        """The bar on `line`, whose other keys become its inputs. Raises `RejectedBar` if there is none."""
+        """The bar on `line`, whose keys are also its inputs. Raises `RejectedBar` if there is none."""
         if len(line) > MAX_LINE_BYTES:
             raise RejectedBar(f"it is over the limit of {MAX_LINE_BYTES:,} bytes")
         try:
             fields = orjson.loads(line)
         except orjson.JSONDecodeError as error:
-            raise RejectedBar(f"it is not valid JSON, which has no NaN or Infinity: {error.msg}") from None
+            hint = ", which has no NaN or Infinity" if b"NaN" in line or b"Infinity" in line else ""
+            raise RejectedBar(f"it is not valid JSON{hint}: {error.msg}") from None
         if not isinstance(fields, dict):
             raise RejectedBar("it is not a JSON object")
+        if len(self._series_parts) > 1 and all(part in fields for part in self._series_parts):
+            fields.setdefault("series", "/".join(str(fields[part]) for part in self._series_parts))
         series = _take(fields, self._series_keys, self._only_series)
-        contract = fields.pop("contract", None)
+        contract = fields.get("contract")
         if type(series) not in (str, int) or not isinstance(contract, str | None):
             raise RejectedBar("its series or contract is missing or is not text")
         time = self._time(_take(fields, self._time_keys))
         if self._panel:
-            values: tuple[float, ...] = (_number("value", _take(fields, ("value", "y"), ...), nan),)
+            values: tuple[float, ...] = (_number("value", _take(fields, self._value_keys, ...), nan),)
         else:
-            prices = [_number(name, fields.pop(name, ...)) for name in PRICES]
-            values = (*prices, _number("volume", fields.pop("volume", ...), nan))
-        return Bar(str(series), time, values, contract, fields or None)
+            prices = [_number(name, fields.get(name, ...)) for name in PRICES]
+            values = (*prices, _number("volume", fields.get("volume", ...), nan))
+        return Bar(str(series), time, values, contract, fields)
 
     def _time(self, stamp: Any) -> int:
+        if type(stamp) is str and stamp.isdecimal() and 8 < len(stamp) < 20:  # JavaScript cannot hold ns
+            stamp = int(stamp)
+        if not self._dated:
+            if type(stamp) is not int or not is_step(stamp):
+                raise RejectedBar(f"its time {stamp!r:.60} is not a step number")
+            return stamp
         if type(stamp) in (int, float):
             unit = next((u for u in (SECOND, 10**6, 10**3) if abs(stamp) * u < _EPOCH_LIMIT * SECOND), 1)
             time = stamp * unit if type(stamp) is int else int(Decimal(repr(stamp)) * unit)
@@ -112,7 +126,7 @@ class BarParser:
 def _take(fields: dict[str, Any], keys: tuple[str | None, ...], default: Any = None) -> Any:
     for key in keys:
         if key in fields:
-            return fields.pop(key)
+            return fields[key]
     return default
 
 

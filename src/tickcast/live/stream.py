@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, ReadOptions, parse_time
+from tickcast.data.bars.layout import LONG_AGO
+from tickcast.data.frames import STAMP, stamps_of
+from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, ReadOptions, format_time, parse_time
 from tickcast.data.symbols import Instrument, Session
-from tickcast.errors import ConfigError, ModelError, RejectedBar
+from tickcast.errors import ConfigError, ModelError, RejectedBar, listed
 from tickcast.files import PathLike, load_tensors, prefixed, save_tensors, under
 from tickcast.live.lines import BarParser
-from tickcast.live.messages import MISSED, NOT_READY, OK, Bar, Tally, Update
+from tickcast.live.messages import MISSED, NOT_READY, OK, Bar, Tally, Update, log
 from tickcast.serving.pipeline import Pipeline
 from tickcast.serving.stream import BarStream
 
 if TYPE_CHECKING:
     from tickcast.data.bars.builder import BarBuilder
+    from tickcast.data.read import Loaded
     from tickcast.live.feed import Feed
 
 KIND = "snapshot"
@@ -26,8 +29,8 @@ _BAR_SCHEMAS = {"ohlcv-1h": HOUR, "ohlcv-1m": MINUTE, "ohlcv-1s": SECOND}
 class Stream(BarStream):
     """A model's running state, warmed on `history` or restored from the snapshot at `state`.
 
-    The snapshot wins. If it does not exist yet, `history` stands in for it. `future` holds the known
-    inputs of a model that has some.
+    The snapshot wins. `history` stands in for one that does not exist yet, and fills any gap between the
+    snapshot and the first bar that comes. `future` holds the known inputs of a model that has some.
     """
 
     def __init__(
@@ -37,24 +40,23 @@ class Stream(BarStream):
         read_options: ReadOptions,
         history: Any = None,
         state: PathLike | None = None,
-        future: pl.DataFrame | None = None,
+        future: Any = None,
     ) -> None:
         super().__init__(pipeline)
         self.tally = Tally()
-        self._checksum, self._options = checksum, read_options
+        self._checksum, self._options, self._history = checksum, read_options, history
         self._feed: Feed | None = None
+        # Until a series moves past these times, its bars are a replay rather than a fault.
+        self._held: dict[str, int] = {}
         self.expect(future)
         if state is not None and (history is None or Path(state).exists()):
             self._resume(state)
-        elif history is not None:
-            from tickcast.data.read import load  # here, so that a restart does not wait for it
+        if history is not None and not self._bound:
+            self._take_history(self._read_history())
 
-            loaded = load(history, read_options, pipeline.targets)
-            self.warm(loaded.frame, loaded.report.unnamed)
-            if loaded.builder and loaded.builder.interval == pipeline.interval:
-                self._feed = self._new_feed(loaded.builder)
-        # Until a series moves past these times, its bars are a replay rather than a fault.
-        self._held = {series: self.last_time(series) or 0 for series in self._bound}
+    def expect(self, future: Any) -> None:
+        """Use this table of known inputs, a file or a frame. It must reach each origin's last step."""
+        super().expect(self.pipeline.read_future(future, self._options))
 
     def on_record(self, record: Any) -> list[Update]:
         """Take a record or the metadata of Databento's client, and forecast each bar that it finishes.
@@ -77,9 +79,14 @@ class Stream(BarStream):
     def serve(self, bars: Iterable[Bar]) -> Iterator[Update]:
         """Push `bars`, passing over replayed and rejected ones."""
         for series, time, values, contract, inputs in bars:
-            if series in self._held and time <= self._held[series]:
+            if not self._options.keeps(series):
+                continue
+            if self._history is not None:
+                self._fill_gap(time)
+            if series in self._held and time <= self._held[series] and not self._leapt_over(series, time):
                 self.tally.replayed += 1
                 continue
+            before = self.contract(series) if series in self._bound else None
             try:
                 if self._market:
                     quantiles = self.push(series, time, *values, contract, inputs=inputs)  # type: ignore[call-arg, arg-type]
@@ -88,6 +95,8 @@ class Stream(BarStream):
             except RejectedBar as error:
                 self.tally.reject(str(error))
                 continue
+            if before not in (contract, None):
+                log.info("%s rolls from %s to %s at %s", series, before, contract, format_time(time))
             self._held.pop(series, None)
             self.tally.served += 1
             missed = self.missed(series)
@@ -100,16 +109,20 @@ class Stream(BarStream):
         """What turns Databento's records into this stream's bars."""
         if self._feed is None:
             self._feed = self._new_feed()
-            for series in self._bound:
-                if contract := self.contract(series):
-                    front = Instrument(series, contract, Session.FUTURES)
-                    self._feed.builder.start_from(front, self.last_time(series) or 0)
+            self._start_feed(self._feed, self._bound)
         return self._feed
+
+    def describe(self) -> str:
+        """Where each series stands, for a log."""
+        places = (
+            f"{self.contract(series) or series} at {format_time(self.last_time(series) or 0)}"
+            for series in self._bound
+        )
+        return listed(places) or "no bars"
 
     def parser(self) -> BarParser:
         """What turns JSON lines into this stream's bars."""
-        only = self.pipeline.series[0] if len(self.pipeline.series) == 1 else None
-        return BarParser(self._options, self.pipeline.interval, not self._market, only)
+        return BarParser(self._options, self.pipeline)
 
     def live_schema(self) -> str:
         """The lightest of Databento's schemas that gives the bars that the model was fitted on."""
@@ -130,13 +143,59 @@ class Stream(BarStream):
 
         if not self._market:
             raise ConfigError("this model was fitted on a panel: give it values or JSON lines, not DBN")
-        return Feed(builder or BarBuilder(self.pipeline.interval), self.tally)
+        return Feed(builder or BarBuilder(self.pipeline.interval), self.tally, self._fill_gap)
+
+    def _start_feed(self, feed: "Feed", names: Iterable[str]) -> None:
+        for series in names:
+            if contract := self.contract(series):
+                feed.builder.start_from(
+                    Instrument(series, contract, Session.FUTURES), self.last_time(series) or 0
+                )
+
+    def _leapt_over(self, series: str, time: int) -> bool:
+        return self._leaps.over(self._lane(series), time) is not None
+
+    def _read_history(self) -> "Loaded":
+        """The history's bars that the stream does not hold yet. It is read once."""
+        from tickcast.data.read import load  # here, so that a restart does not wait for it
+
+        history, self._history = self._history, None
+        loaded = load(history, self._options, self.pipeline.targets)
+        frame = self.pipeline.named(loaded.frame, loaded.report.unnamed)
+        if self._held:
+            last = pl.col("series").replace_strict(self._held, default=LONG_AGO, return_dtype=pl.Int64)
+            frame = frame.filter(last < STAMP)
+        return loaded._replace(frame=frame)
+
+    def _take_history(self, loaded: "Loaded") -> None:
+        self.warm(loaded.frame)
+        names = loaded.frame["series"].unique().to_list()
+        self._held |= {series: self.last_time(series) or 0 for series in names}
+        builder = loaded.builder if loaded.builder and loaded.builder.interval == self._interval else None
+        if self._feed is None:
+            self._feed = self._new_feed(builder) if builder else None
+        elif builder:
+            self._feed.builder.restore(builder.state())
+        else:
+            self._start_feed(self._feed, names)
+
+    def _fill_gap(self, time: int) -> None:
+        """After a restart, the first bar or record, at `time`, shows whether the history is needed."""
+        if self._history is None:
+            return
+        if any(bound.times[0] < time for bound in self._bound.values()):
+            loaded = self._read_history()
+            if missing := int((stamps_of(loaded.frame) < time).sum()):
+                log.info("the history has %s bars that came after the snapshot: taking it", f"{missing:,}")
+                self._take_history(loaded)
+        self._history = None
 
     def _resume(self, path: PathLike) -> None:
         meta, tensors = load_tensors(path, KIND)
         if meta.get("model") != self._checksum:
-            raise ModelError(f"{path} is a snapshot of another model: remove it, or name another file")
+            raise ModelError(f"{path} is a snapshot of another model: name a new file, and give the history")
         self.restore(under("series", tensors))
+        self._held = {series: self.last_time(series) or 0 for series in self._bound}
         if state := under("feed", tensors):
             self._feed = self._new_feed()
             self._feed.restore(state)

@@ -53,9 +53,10 @@ class Inputs(nn.Module):
             self.scale.copy_(deviation.where(deviation > 1e-6 * mean.abs(), 1.0))
 
     def by_variable(self, weights: Tensor) -> np.ndarray:
-        """Sum `weights[width]` over the columns of each embedding."""
+        """`weights[width]` by variable, summing to 1. An embedding counts once, however wide it is."""
         variable = np.repeat(np.arange(self.columns), self.widths)
-        return np.bincount(variable, weights.numpy()[: len(variable)])
+        means = np.bincount(variable, weights.numpy()[: len(variable)]) / self.widths
+        return means / means.sum() if self.columns else means
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
-from tickcast.data.frames import UTC, future_of, stamps_of
+from tickcast.data.frames import UTC, future_of, is_market, split_series, stamps_of, without_trailing_gaps
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, TickcastWarning, listed
-from tickcast.features.track import Track
+from tickcast.features.track import tracks
 from tickcast.serving.lane import Lane
 from tickcast.serving.pipeline import Pipeline
 
@@ -39,19 +39,24 @@ def forecast(
 ) -> Iterator[Forecasts]:
     """Forecast from every origin at or after `since`, or else from each series' last."""
     lookback = pipeline.network.config.lookback
-    frames = _with_origins(pipeline.split(frame, lookback), since, lookback)
+    whole = pipeline.split(frame, lookback)
+    past = _without_blanks(frame, whole, pipeline.featurizer.horizon) if since is None else whole
+    frames = _with_origins(past, since, lookback)
     buffers, future_rows = pipeline.buffers(max(map(len, frames.values()))), future_of(future)
-    rows, uncovered, served = buffers.rows, [], False
-    for name, bars in frames.items():
-        track = Track(pipeline.featurizer, name, bars.head(1))
-        track.expect(bars, future_rows(name))
-        lane = Lane(pipeline, track, runner)
-        wanted = len(bars) - 1 if since is None else int(np.searchsorted(stamps_of(bars), since))
+    rows, uncovered, served = buffers.rows, dict[str, int](), False
+    for track, bars in tracks(pipeline.featurizer, frames):
+        name = track.name
+        track.expect(future_rows(name), whole[name])
+        lane, stamps = Lane(pipeline, track, runner), stamps_of(bars)
+        wanted = len(bars) - 1 if since is None else int(np.searchsorted(stamps, since))
         contracts = (
             bars["contract"] if pipeline.featurizer.market else pl.Series(dtype=pl.String).clear(len(bars))
         )
         for start, first, count in lane.runs(bars, buffers, wanted):
-            part = slice(max(first, wanted - start), track.covered(rows, count))
+            part = slice(max(first, wanted - start), count)
+            if pipeline.needs_known and (lacking := track.lacks(rows.times[part], stamps[-1])).any():
+                uncovered.setdefault(name, rows.times[part][lacking][0])
+                part = slice(part.start, part.start + int(lacking.any(1).argmax()))
             if part.start < part.stop:
                 served, origin = True, rows.time[part].copy()
                 yield Forecasts(
@@ -63,15 +68,24 @@ def forecast(
                     rows.times[part].copy(),
                     buffers.quantiles[part].copy(),
                 )
-        if part.stop < count:
-            uncovered.append(f"{name} (through {format_time(lane.times[-1])})")
+            if name in uncovered:
+                break
     if uncovered:
-        need = (
-            f"the last origins of {listed(uncovered, 3)} need known inputs: give them with --future (future=)"
-        )
+        steps = listed((f"{name} (at {format_time(time)})" for name, time in uncovered.items()), 3)
+        how = "give them with --future (future=)" if future is None else "--future needs a row for each step"
+        need = f"the last origins of {steps} need known inputs: {how}"
         if not served:
             raise DataError(need)
         warnings.warn(f"{need}. They are left out", TickcastWarning, stacklevel=2)
+
+
+def _without_blanks(
+    frame: pl.DataFrame, frames: dict[str, pl.DataFrame], horizon: int
+) -> dict[str, pl.DataFrame]:
+    """If every series of a panel ends in a horizon of empty rows, those are the steps to forecast."""
+    if is_market(frame) or any(rows["value"].tail(horizon).is_not_nan().any() for rows in frames.values()):
+        return frames
+    return split_series(without_trailing_gaps(frame))
 
 
 def _with_origins(
@@ -95,7 +109,7 @@ def level_names(levels: Sequence[float]) -> list[str]:
     return [f"q{np.format_float_positional(level, 12, trim='-')}" for level in levels]
 
 
-def as_frame(forecasts: Forecasts, levels: Sequence[float], until: int, *, returns: bool) -> pl.DataFrame:
+def as_frame(forecasts: Forecasts, pipeline: Pipeline, *, returns: bool) -> pl.DataFrame:
     """A row for each origin and step."""
     count, horizon = forecasts.times.shape
     quantiles = (
@@ -105,7 +119,7 @@ def as_frame(forecasts: Forecasts, levels: Sequence[float], until: int, *, retur
     origin = np.repeat(np.arange(count), horizon)
 
     def stamps(nanoseconds: I64) -> pl.Series:
-        return pl.Series(nanoseconds).cast(UTC)
+        return pl.Series(nanoseconds).cast(UTC if pipeline.dated else pl.Int64)
 
     return pl.DataFrame(
         {
@@ -113,9 +127,9 @@ def as_frame(forecasts: Forecasts, levels: Sequence[float], until: int, *, retur
             "contract": forecasts.contract.gather(origin),
             "origin": stamps(forecasts.origin[origin]),
             "known_at": stamps(forecasts.known_at[origin]),
-            "in_sample": (forecasts.origin < until)[origin],
+            "in_sample": (forecasts.origin < pipeline.until)[origin],
             "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count),
             "time": stamps(forecasts.times.ravel()),
-            **dict(zip(level_names(levels), columns, strict=True)),
+            **dict(zip(level_names(pipeline.network.config.levels), columns, strict=True)),
         }
     )

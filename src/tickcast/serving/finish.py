@@ -52,4 +52,4 @@ def finish(finisher: Finisher, buffers: Buffers, count: int, first: int) -> None
         if i >= first:
             out, at = shifted(buffers.quantiles, i * size), i * rows.horizon
             calibrate(tracker, slot, shifted(buffers.raw, i * size), out)
-            express(finisher.units, out, shifted(rows.center, at), shifted(rows.scale, at))
+            express(finisher.units, out, shifted(rows.center, at), shifted(rows.scale, at), rows.least[i])

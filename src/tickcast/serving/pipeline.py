@@ -4,14 +4,16 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import Calibration
-from tickcast.data.frames import BOOK, is_market, split_series
+from tickcast.data.frames import BOOK, is_dated, is_market, split_series, stamps_of
+from tickcast.data.options import ReadOptions, format_time, is_step
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
-from tickcast.errors import DataError, TickcastWarning, listed
+from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.rows import PRICE, TARGETS
 from tickcast.features.track import run_length
@@ -29,6 +31,7 @@ class Pipeline:
     until: int
     targets: tuple[str, ...]  # as the fit was given them, for reading data
     any_series: bool = False
+    needs_known: bool = True  # whether each step must have known inputs of its own
 
     @property
     def interval(self) -> int:
@@ -46,6 +49,11 @@ class Pipeline:
         return TARGETS[self.featurizer.target]
 
     @property
+    def dated(self) -> bool:
+        """Whether times are stamps, rather than a panel's step numbers."""
+        return self.featurizer.market or not is_step(self.until)
+
+    @property
     def book(self) -> tuple[str, ...]:
         """The order-book columns among the inputs."""
         return tuple(name for name in BOOK if name in self.featurizer.columns.observed.names)
@@ -61,13 +69,44 @@ class Pipeline:
         levels = self.network.config.num_quantiles
         return Buffers.around(self.featurizer.rows(run_length(self.featurizer, longest, levels)), levels)
 
+    def read_future(self, future: Any, options: ReadOptions) -> pl.DataFrame | None:
+        """The table of known inputs in a file or a frame, if one is given."""
+        if future is None:
+            return None
+        if not options.known:
+            raise ConfigError("future holds known columns, but this model was fitted with none")
+        from tickcast.data.read import load_future  # here, so that a stream's restart does not wait for it
+
+        frame = load_future(future, options, panel=not self.featurizer.market)
+        self.check_times(frame)
+        for real in self.featurizer.columns.known.reals:
+            if (
+                not real.flagged
+                and frame.schema.get(real.name) == pl.Float64
+                and len(empty := frame.filter(pl.col(real.name).is_nan()))
+            ):
+                raise DataError(
+                    f"the known input {real.name} is empty at {format_time(stamps_of(empty)[0])}, "
+                    "and training had no such gap to learn from"
+                )
+        return frame
+
+    def check_times(self, frame: pl.DataFrame) -> None:
+        """Refuse dates where the model has step numbers, or the reverse."""
+        if is_dated(frame) != self.dated:
+            kinds = ("step numbers", "dates")
+            raise DataError(
+                f"the model was fitted on {kinds[self.dated]}, but this table has {kinds[not self.dated]}: "
+                "name the right column with --time"
+            )
+
     def check_series(self, names: Iterable[str]) -> None:
         """Refuse another instrument. A panel's new series takes the unknown slot."""
         if unknown := [name for name in names if name not in self.featurizer.codes]:
             if self.featurizer.market and not self.any_series:
                 raise DataError(
                     f"the model was fitted on {listed(self.series)}, not on {listed(map(str, unknown))}; "
-                    "to use it anyway, load it with any_series=True (--any-series)"
+                    "keep to its own with --only (only=), or serve any with --any-series (any_series=True)"
                 )
             text = f"forecasting {listed(unknown)} as unknown series: the model was not fitted on them"
             warnings.warn(text, TickcastWarning, stacklevel=2)
@@ -85,6 +124,7 @@ class Pipeline:
             kinds = ("a panel", "market bars")
             fitted = self.featurizer.market
             raise DataError(f"the model was fitted on {kinds[fitted]}, but this data is {kinds[not fitted]}")
+        self.check_times(frame)
         frames = split_series(frame)
         self.check_series(name for name, rows in frames.items() if len(rows) >= shortest)
         return frames

@@ -46,7 +46,7 @@ def unpack(pipeline: Pipeline, tensors: Tensors) -> list[Lane]:
     lanes = []
     for i, (name, contract) in enumerate(names.items()):
         state: Tensors = {key: array[i, ...] for key, array in stacked.items()}
-        track = Track(pipeline.featurizer, name, None)
+        track = Track(pipeline.featurizer, name)
         track.static, track.contract = checked(state, "static", np.float32, track.static.shape), contract
         lane = Lane(pipeline, track)
         lane.times[:] = checked(state, "times", np.int64, lane.times.shape)

@@ -1,25 +1,31 @@
 """Forecasts bar by bar, through the same compiled stages as a batch."""
 
+import warnings
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tickcast.compiled.struct import F64, I64
+from tickcast.compiled.struct import F32, F64, I64
 from tickcast.data.frames import future_of
-from tickcast.data.options import format_time
-from tickcast.errors import DataError, InputError, RejectedBar
-from tickcast.features.clock import admit, count_missed, put_bar
+from tickcast.data.options import MAX_TIME, format_time
+from tickcast.data.symbols import identify, root
+from tickcast.errors import DataError, InputError, RejectedBar, TickcastWarning
+from tickcast.features.clock import LATE, admit, count_missed, put_bar
 from tickcast.features.outcomes import settle
 from tickcast.features.state import restore_state, state_of
-from tickcast.features.track import Track
-from tickcast.files import Tensors
+from tickcast.features.track import Track, tracks
+from tickcast.files import Tensors, prefixed, under
 from tickcast.serving import snapshot
 from tickcast.serving.finish import finish
 from tickcast.serving.lane import Lane
+from tickcast.serving.leaps import Leaps
 from tickcast.serving.pipeline import Pipeline
+
+_LEAPS = "leaps"
 
 
 class _BoundLane:
@@ -27,6 +33,7 @@ class _BoundLane:
 
     __slots__ = (
         "clock",
+        "due",
         "finisher",
         "inputs",
         "lane",
@@ -45,6 +52,7 @@ class _BoundLane:
         self.update, self.inputs = track.updater.update.native, track.updater.struct.address
         self.step = lane.network.bind(rows.historical[0], rows.future[0], stream._buffers.raw[0])
         self.finisher = lane.finisher.address
+        self.due = track.clock.state.time + stream._interval  # a later stamp follows a gap
         self.warming = max(lane.lookback - 1 - track.clock.state.count, 0)
 
 
@@ -57,6 +65,7 @@ class BarStream:
         self._buffers = buffers = pipeline.buffers(1)
         self._bound: dict[str, _BoundLane] = {}
         self._future = future_of(None)
+        self._interval, self._leaps = pipeline.interval, Leaps(pipeline)
         self._times, self._quantiles = buffers.rows.times[0], buffers.quantiles[0]
         self._addresses = buffers.rows.address, buffers.outcomes.address, buffers.address
         self._stages = put_bar.native, admit.native, settle.native, finish.native
@@ -83,24 +92,31 @@ class BarStream:
         `inputs` holds the model's extra columns. A bar that raises `RejectedBar` changes nothing.
         """
         bound = self._bound.get(series) or self._open(series, inputs)
-        if contract is None and bound.track.contract is not None:
-            raise RejectedBar(f"{series}: the bars so far had contracts, so this one needs contract= too")
         if out is not None:
             self._check_out(out)
+        try:
+            gap = time_ns > bound.due
+        except TypeError:
+            raise RejectedBar(f"{series}: a bar's time is in nanoseconds, not {time_ns!r}") from None
+        if gap:
+            bound = self._before_gap(bound, time_ns)
         rows, outcomes, buffers = self._addresses
         put, admit_bar, settle_bar, finish_bar = self._stages
-        rolled = contract != bound.track.contract and self._rolls(bound, contract)
+        rolled = contract != bound.track.contract and _rolls(bound.track, contract)
         try:
             put(rows, time_ns, open, high, low, close, volume, rolled)
         except (TypeError, ValueError, OverflowError) as error:
             raise RejectedBar(f"{series}: a bar takes nanoseconds and five numbers ({error})") from None
-        if self._has_columns:
+        if not (
             self._admit_with_columns(bound.track, inputs)
-        elif not admit_bar(bound.clock, rows, 1):
-            raise bound.track.rejection(self._buffers.rows, 0)
-
+            if self._has_columns
+            else admit_bar(bound.clock, rows, 1)
+        ):
+            values = {"open": open, "high": high, "low": low, "close": close, "volume": volume}
+            bar = {"time_ns": time_ns, **values, "contract": contract, "inputs": inputs and dict(inputs)}
+            return self._refuse(bound, bar, out)
         self._bound[series] = bound
-        bound.track.contract = contract
+        bound.track.contract, bound.due = contract, time_ns + self._interval
         bound.times[:] = self._times
         bound.update(bound.inputs, rows, 1)
         settle_bar(bound.pending, rows, 1, outcomes)
@@ -123,16 +139,16 @@ class BarStream:
             raise RejectedBar("this model was fitted on market bars: use push")
         return self.push(series, time_ns, 0, 0, 0, np.nan if value is None else value, 0, inputs=inputs)
 
-    def warm(self, frame: pl.DataFrame, unnamed: Iterable[str] = ()) -> None:
+    def warm(self, frame: pl.DataFrame) -> None:
         """Feed a loaded frame in bulk, with the same effect as pushing each of its bars."""
-        frames = self.pipeline.split(self.pipeline.named(frame, unnamed))
+        frames = self.pipeline.split(frame)
         buffers = self.pipeline.buffers(max(map(len, frames.values()), default=1))
-        for name, bars in frames.items():
-            lane = self._lane(name) if name in self._bound else self._start(name, bars.head(1))
-            lane.track.expect(bars, self._future(name))
+        for new, bars in tracks(self.pipeline.featurizer, frames):
+            lane = self._lane(new.name) if new.name in self._bound else Lane(self.pipeline, new)
+            lane.track.expect(self._future(new.name), bars)
             deque(lane.runs(bars, buffers, len(bars)), maxlen=0)
-            self._check_covered(lane.track, lane.times)
-            self._bound[name] = _BoundLane(lane, self)
+            _check_known(lane.track, lane.times)  # its last forecasts, which calibration learns from
+            self._bind(lane)
 
     def expect(self, future: pl.DataFrame | None) -> None:
         """Use this loaded table of known inputs from now on. It must reach each origin's last step."""
@@ -163,11 +179,14 @@ class BarStream:
 
     def state(self) -> Tensors:
         """A copy of every series' state."""
-        return snapshot.pack([self._lane(name) for name in self._bound])
+        lanes = [bound.lane for bound in self._bound.values()]
+        return snapshot.pack(lanes) | prefixed(_LEAPS, self._leaps.state(lanes))
 
     def restore(self, state: Tensors) -> None:
         """Replace every series' state with what `state()` gave, which is checked first."""
-        restored = snapshot.unpack(self.pipeline, state)
+        own = {name: array for name, array in state.items() if not name.startswith(f"{_LEAPS}/")}
+        restored = snapshot.unpack(self.pipeline, own)
+        self._leaps.restore(under(_LEAPS, state))
         self._bound = {lane.track.name: _BoundLane(lane, self) for lane in restored}
         for lane in restored:
             lane.track.expect(self._future(lane.track.name))
@@ -177,25 +196,46 @@ class BarStream:
             raise DataError(f"the stream has had no bar of {series}")
         return self._bound[series].lane
 
-    def _start(self, series: str, first: pl.DataFrame | Mapping[str, Any]) -> Lane:
-        return Lane(self.pipeline, Track(self.pipeline.featurizer, series, first))
-
     def _open(self, series: str, inputs: Mapping[str, Any] | None) -> _BoundLane:
         """A new series' lane, which the stream keeps only once a bar of it is admitted."""
         try:
             if not isinstance(series, str):
                 raise DataError(f"a series is named by a string, not by {series!r}")
             self.pipeline.check_series([series])
-            lane = self._start(series, inputs or {})
+            featurizer = self.pipeline.featurizer
+            lane = Lane(
+                self.pipeline, Track(featurizer, series, featurizer.columns.static.encode(inputs or {})[0])
+            )
         except DataError as error:
             raise RejectedBar(str(error)) from None
         lane.track.expect(self._future(series))
         return _BoundLane(lane, self)
 
-    def _rolls(self, bound: _BoundLane, contract: object) -> bool:
-        if not isinstance(contract, str):
-            raise RejectedBar(f"{bound.track.name}: a contract is a string, not {contract!r}")
-        return bool(bound.track.clock.state.count)
+    def _bind(self, lane: Lane) -> None:
+        self._bound[lane.track.name] = _BoundLane(lane, self)
+
+    def _fill_gap(self, time: int) -> None:
+        """A chance to supply the bars that are missing before `time`. A plain stream has none."""
+
+    def _before_gap(self, bound: _BoundLane, time: int) -> _BoundLane:
+        self._fill_gap(time)
+        bound = self._bound.get(bound.track.name, bound)
+        self._leaps.watch(bound.lane, time)
+        return bound
+
+    def _refuse(self, bound: _BoundLane, bar: dict[str, Any], out: F64 | None) -> F64 | None:
+        """Raise for a bar that the clock did not admit, unless it shows that an earlier one was wrong."""
+        track, rejection = bound.track, bound.track.rejection(self._buffers.rows, 0)
+        if not (disproved := track.clock.fault == LATE and self._leaps.disprove(bound.lane, bar)):
+            raise rejection
+        leap, first = disproved
+        text = f"the bar at {format_time(leap.time)} had a wrong stamp; the forecasts from it on are void"
+        warnings.warn(f"{track.name}: {text}", TickcastWarning, stacklevel=3)
+        leap.before.track.known = track.known
+        self._bind(leap.before)
+        with suppress(RejectedBar):
+            self.push(track.name, **first)
+        return self.push(track.name, **bar, out=out)
 
     def _check_out(self, out: Any) -> None:
         shape = self._quantiles.shape
@@ -207,24 +247,49 @@ class BarStream:
         ):
             raise InputError(f"out must be a writable float64 array of shape {shape}")
 
-    def _check_covered(self, track: Track, steps: I64) -> None:
-        known = track.known
-        if self.pipeline.featurizer.columns.known.names and (
-            known is None or steps[0] < known.times[0] or steps[-1] > known.times[-1]
-        ):
-            raise RejectedBar(
-                f"{track.name} needs known inputs from {format_time(steps[0])} through "
-                f"{format_time(steps[-1])}: give them with --future (future=)"
-            )
-
-    def _admit_with_columns(self, track: Track, inputs: Mapping[str, Any] | None) -> None:
+    def _admit_with_columns(self, track: Track, inputs: Mapping[str, Any] | None) -> bool:
         rows, before = self._buffers.rows, state_of(track.clock.state)
+        columns, inputs = track.featurizer.columns, inputs or {}
         try:
-            observed = track.featurizer.columns.observed.encode(inputs or {})
+            observed = columns.observed.encode(inputs)
             if not admit(track.clock.address, rows.address, 1):
-                raise track.rejection(rows, 0)
-            self._check_covered(track, self._times)
+                return False
+            known = _known_now(track, rows.time, self._times, inputs)
         except DataError as error:
             restore_state(track.clock.state, before)
             raise RejectedBar(str(error)) from None
-        track.add_columns(rows, 1, observed)
+        if self.pipeline.needs_known and track.lacks(self._times, -MAX_TIME).all():
+            text = "the table of known inputs has no row for any step of a forecast: earlier rows stand in"
+            warnings.warn(text, TickcastWarning, stacklevel=3)
+        track.add_columns(rows, 1, observed, known)
+        return True
+
+
+def _rolls(track: Track, contract: object) -> bool:
+    """Whether a bar of another contract than the last is a roll. Raises if it cannot be the front month."""
+    if not isinstance(contract, str):
+        need = "the bars so far had contracts, so this one needs its contract too"
+        raise RejectedBar(
+            f"{track.name}: {need if contract is None else f'a contract is text, not {contract!r}'}"
+        )
+    named, own = identify(contract), root(track.name)
+    if named is None or (own and named.contract and named.series != own):
+        raise RejectedBar(f"{track.name}: {contract} is {'of another product' if named else 'a spread'}")
+    return bool(track.clock.state.count)
+
+
+def _check_known(track: Track, needed: I64) -> None:
+    if track.lacks(needed).any():
+        raise DataError(
+            f"{track.name} needs known inputs from {format_time(needed[0])} through "
+            f"{format_time(needed[-1])}: give them with --future (future=)"
+        )
+
+
+def _known_now(track: Track, time: I64, steps: I64, inputs: Mapping[str, Any]) -> F32:
+    """A bar's own known inputs: those given with it, or else the table's. Its steps must have theirs too."""
+    group = track.featurizer.columns.known
+    given = all(column.name in inputs for column in group.columns)
+    needed = steps if given else np.r_[time, steps]
+    _check_known(track, needed)
+    return group.encode(inputs) if given or track.known is None else track.known.at(time)

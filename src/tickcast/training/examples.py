@@ -12,7 +12,7 @@ from tickcast.errors import DataError
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.outcomes import Outcomes
 from tickcast.features.table import copy_rows
-from tickcast.features.track import Track, run_length
+from tickcast.features.track import run_length, tracks
 from tickcast.training.segments import Examples
 
 MAX_INPUT_BYTES = 16 << 30
@@ -42,8 +42,7 @@ def make_examples(
     rows = featurizer.rows(run_length(featurizer, lengths.max()))
     outcomes = Outcomes.allocate(len(rows.time), featurizer.horizon)
     rng = np.random.default_rng(seed)
-    for i, (name, frame) in enumerate(frames.items()):
-        track = Track(featurizer, name, frame.head(1))
+    for i, (track, frame) in enumerate(tracks(featurizer, frames)):
         track.expect(frame)
         static[i] = track.static
         parts = [(_series(training, i), 0), (_series(held_out, i), firsts[i])]

@@ -15,8 +15,17 @@ from tickcast.calibration.heldout import fit_correction
 from tickcast.compiled.struct import F64
 from tickcast.config import FitOptions, TFTConfig, check_options, pick
 from tickcast.data import read as reading
-from tickcast.data.frames import is_market, split_series, stamps_of
-from tickcast.data.options import ReadOptions, format_time, parse_time
+from tickcast.data.calendars import day_lag
+from tickcast.data.frames import (
+    before,
+    is_dated,
+    is_market,
+    parse_bound,
+    split_series,
+    stamps_of,
+    without_trailing_gaps,
+)
+from tickcast.data.options import DAY, ReadOptions, format_time
 from tickcast.data.schedule_fit import infer_interval
 from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 from tickcast.features.fit import fit_featurizer
@@ -65,16 +74,19 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
 
     compiling: list[float] = []  # a first run's compile must not use up the time for training
     with install_timer("numba:compiler_lock", compiling.append):
-        frame = (
-            parent.read(data, **asdict(read)) if parent else reading.load(data, read, fitting.target).frame
-        )
-        frames, size = _before(frame, fitting)
+        if parent:
+            frame, lag = parent.read(data, **asdict(read)), parent.pipeline.featurizer.schedules[0].lag
+        else:
+            frame, _, builder = reading.load(data, read, fitting.target)
+            lag = day_lag(builder.day_zone if builder and read.interval else read.tz)
+        until = None if fitting.until is None else parse_bound(frame, fitting.until)
+        frames, size = _usable(before(frame, until), until, fitting.lookback, lag)
         stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
         split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
         if parent:
             parent.pipeline.split(frame)
         featurizer = (
-            parent.pipeline.featurizer if parent else fit_featurizer(frames, size, split, fitting, read)
+            parent.pipeline.featurizer if parent else fit_featurizer(frames, size, split, fitting, read, lag)
         )
         examples = make_examples(featurizer, frames, split, fitting.lookback, fitting.seed)
         stopping, calibrating = (
@@ -107,7 +119,10 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         raw, calibrating.targets, config.levels, config.center, drifts=featurizer.target == PRICE
     )
     last = int(stamps.max())
-    until = last + 1 if fitting.until is None else parse_time(fitting.until)
+    if until is not None and is_dated(frame) and until > max(time.time_ns(), last) + 366 * DAY:
+        text = f"until is {format_time(until)}, so all that comes before then will count as in sample"
+        warnings.warn(text, TickcastWarning, stacklevel=2)
+    until = last + 1 if until is None else until
     pace = int(np.clip(np.median([len(bars) for bars in frames.values()]) // 10, *_PACE))
     record = TrainingRecord(
         *(int(stamps.min()), split, last, len(stamps), trained.steps, trained.stopped),
@@ -124,6 +139,8 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
     pipeline = Pipeline(
         featurizer, int8, correction, pace, max(until, parent.until) if parent else until, fitting.target
     )
+    # A later table may hold only labels that look like numbers, or like missing ones.
+    read = replace(read, categorical=tuple(name for name in read.columns if frame.schema[name] == pl.String))
     return Forecaster(pipeline, read, record, trained.network.tensors())
 
 
@@ -142,35 +159,30 @@ def _settle(options: dict[str, Any], parent: Forecaster | None) -> tuple[FitOpti
     return settled, replace(parent.read_options, **read)
 
 
-def _before(frame: pl.DataFrame, options: FitOptions) -> tuple[dict[str, pl.DataFrame], tuple[int, int]]:
+def _usable(
+    frame: pl.DataFrame, until: int | None, lookback: int, lag: int
+) -> tuple[dict[str, pl.DataFrame], tuple[int, int]]:
     """The rows complete by `until` of each series that is long enough, and their bar size."""
-    until = None if options.until is None else parse_time(options.until)
-    frames = split_series(frame)
+    frames = split_series(frame if is_market(frame) else without_trailing_gaps(frame))
     if len(frames) > MAX_SERIES:
         raise DataError(f"the data has {len(frames):,} series, and the limit is {MAX_SERIES:,}")
-
-    def cut(limit: int) -> dict[str, pl.DataFrame]:
-        heads = {
-            name: bars.head(int(np.searchsorted(stamps_of(bars), limit))) for name, bars in frames.items()
-        }
-        return {name: bars for name, bars in heads.items() if len(bars)}
-
-    frames = frames if until is None else cut(until)
-    where = "" if until is None else f" before {format_time(until)}"
-    needed = options.lookback + 1
-    if not (long := {name: stamps_of(bars) for name, bars in frames.items() if len(bars) >= needed}):
-        most = max(map(len, frames.values()), default=0)
+    needed, where = lookback + 1, "" if until is None else f" before {format_time(until)}"
+    if not (long := {name: bars for name, bars in frames.items() if len(bars) >= needed}):
         raise DataError(
-            f"too little history: a fit needs over {needed} rows{where}, and the longest has {most}"
+            f"too little history: a --lookback of {lookback} needs over {needed} rows{where}, and the "
+            f"longest series has {max(map(len, frames.values()), default=0)}"
         )
     if short := [f"{name} ({len(bars)} rows)" for name, bars in frames.items() if name not in long]:
         text = f"left out of the fit, for having under {needed} rows{where}: {listed(short)}"
         warnings.warn(text, TickcastWarning, stacklevel=3)
-    size = infer_interval(long)
-    frames = {name: frames[name] for name in long}
-    if until is not None and is_market(frame):
-        frames = cut(until - size[0] + 1)  # a bar that straddles `until` holds trades from after it
-    return frames, size
+    size = infer_interval({name: stamps_of(bars) for name, bars in long.items()})
+    if until is not None and is_market(frame):  # a bar that straddles `until` holds trades from after it
+        last = until - size[0] - lag * (size[0] >= DAY)
+        long = {
+            name: bars.head(int(np.searchsorted(stamps_of(bars), last, "right")))
+            for name, bars in long.items()
+        }
+    return long, size
 
 
 def _plain_quantiles(examples: Examples, config: TFTConfig) -> F64:

@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from tickcast.config import FitOptions, check_options, check_size, pick
-from tickcast.data.frames import STAMP
-from tickcast.data.options import ReadOptions, format_time, parse_time
+from tickcast.data.frames import before
+from tickcast.data.options import ReadOptions
 from tickcast.data.read import load
-from tickcast.errors import ConfigError, DataError, TrainingError, missing_extra
+from tickcast.errors import ConfigError, TrainingError, missing_extra
 from tickcast.files import PathLike, atomic
 from tickcast.training.fit import fit
 from tickcast.training.jobs import workers
@@ -59,10 +59,7 @@ def tune(
     from tickcast.training.trials import Job, Stopwatch, run_trial
 
     frame = load(data, ReadOptions(**pick(options, ReadOptions)), fitting.target).frame
-    if fitting.until is not None:
-        frame = frame.filter((until := parse_time(fitting.until)) > STAMP)
-        if frame.is_empty():
-            raise DataError(f"there is no data before {format_time(until)}")
+    frame = before(frame, fitting.until)
     given = {name: value for name, value in options.items() if value is not None and name != "progress"}
     fixed = given if fitting.max_steps else {"max_time": TRIAL_SECONDS} | given
     search, quiet = Search(study, frame, fixed, max_latency), fixed | {"progress": False}

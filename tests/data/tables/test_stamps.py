@@ -3,6 +3,7 @@ from datetime import datetime
 import polars as pl
 import pytest
 
+import tickcast as tc
 from tickcast.data.options import format_time
 from tickcast.data.read import read
 from tickcast.errors import DataError
@@ -132,5 +133,16 @@ def test_a_skipped_hour_means_the_wrong_zone(stamps):
         stamps("2024-03-10 01:30", "2024-03-10 02:30", tz=NEW_YORK)
 
 
-def test_step_counters_are_days(stamps):
-    assert stamps(0, 1, header="time_idx") == ["1970-01-01", "1970-01-02"]
+def test_numbered_bars_count_days(stamps):
+    assert stamps(1, 2, header="time_idx") == ["1970-01-02", "1970-01-03"]
+
+
+def test_a_year_and_month_in_one_number(stamps):
+    assert stamps(201712, 201801) == ["2017-12-01", "2018-01-01"]
+
+
+@pytest.mark.parametrize("first", [0, 45_000, 250_000])
+def test_a_panel_keeps_its_step_numbers(load_text, first):
+    frame = load_text(f"time_idx,y\n{first},5\n{first + 1},6\n", target=["y"]).frame
+    assert frame["time"].to_list() == [first, first + 1]
+    assert tc.read(frame).equals(frame)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tickcast.data.bars.kernel import feed_rows
 from tickcast.data.bars.layout import CLOCK, CONTRACT, LONG_AGO, NEVER, ROW, SERIES, Fate, Records, blank_rows
+from tickcast.data.bars.rolls import UNKNOWN_VOLUME
 from tickcast.data.options import DAY, HOUR, SECOND, format_interval, parse_time
 from tickcast.data.symbols import Instrument, Session
 from tickcast.errors import ConfigError, DataError, ModelError
@@ -28,7 +29,9 @@ def check_fit(span: int, interval: int, what: str) -> None:
     """Refuse to build bars of `interval` from `what`, whose rows last `span`, unless they fit."""
     if interval % span:
         size, wanted = format_interval(span), format_interval(interval)
-        raise DataError(f"{what} has {size} bars, which cannot make {wanted} bars: use a multiple of {size}")
+        raise DataError(
+            f"{what} has {size} bars, which cannot make {wanted} bars: that is no multiple of {size}"
+        )
 
 
 def _grown(records: NDArray[Any], size: int) -> NDArray[Any]:
@@ -65,9 +68,20 @@ class BarBuilder:
         return int(self._clock["due"][0])
 
     @property
+    def latest(self) -> int:
+        """The time of the latest row that was taken."""
+        return int(self._contracts["last"][: len(self.instruments)].max(initial=LONG_AGO))
+
+    @property
     def rows_used(self) -> int:
         """How many rows have gone into finished bars."""
         return int(self._clock["used"][0])
+
+    @property
+    def day_zone(self) -> str | None:
+        """The zone at whose midnight the days end. Those of futures end before midnight UTC."""
+        sessions = {instrument.session for instrument in self.instruments} - {Session.FUTURES}
+        return self._zones[min(sessions)].key if sessions else None
 
     def new_origin(self) -> int:
         """A number for the rows of another download or connection, which may repeat earlier ones."""
@@ -130,6 +144,7 @@ class BarBuilder:
         row = blank_rows(1)
         # Just inside the bar, so that a replay of that bar counts as old rather than as a conflict.
         row["time"], row["contract"], row["close"] = stamp + 1, self.add(instrument), 0.0
+        row["weight"] = UNKNOWN_VOLUME
         self.feed(row)
         self.advance(NEVER)
 
@@ -185,32 +200,43 @@ class BarBuilder:
         }
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
-        """Fill a new builder from `state`, which is not trusted."""
+        """Put each series that `state` holds as it is there. `state` is not trusted."""
         try:
-            for series, contract, session, follow, parent in orjson.loads(
-                checked(state, "instruments", np.uint8, (None,)).tobytes()
-            ):
-                name = None if contract is None else str(contract)
-                self.add(Instrument(str(series), name, Session(session), bool(follow), bool(parent)))
+            saved = [
+                Instrument(
+                    str(series), contract and str(contract), Session(session), bool(follow), bool(parent)
+                )
+                for series, contract, session, follow, parent in orjson.loads(
+                    checked(state, "instruments", np.uint8, (None,)).tobytes()
+                )
+            ]
+            contracts = np.array([self.add(instrument) for instrument in saved], np.int64)
         except (ValueError, TypeError) as error:
             raise ModelError(f"the snapshot's list of contracts is damaged ({error})") from error
-        contracts, series = (
-            self._contracts[: len(self.instruments)],
-            self._series[: len(self._series_indexes)],
-        )
-        for name, records in (("contracts", contracts), ("series", series)):
-            saved = checked(state, name, np.int64, (records.nbytes // 8,)).view(records.dtype)
+        series = np.array([*dict.fromkeys(self._series_indexes[i.series] for i in saved)], np.int64)
+        for name, records, own in (
+            ("contracts", self._contracts, contracts),
+            ("series", self._series, series),
+        ):
+            values = checked(state, name, np.int64, (len(own) * records.itemsize // 8,)).view(records.dtype)
             for field in set(records.dtype.names or ()) - _DERIVED:
-                records[field] = saved[field]
-        for field in ("chosen", "front"):
-            index = series[field]
-            if ((index < -1) | (index >= len(contracts))).any() or (
-                contracts["series"][index[index >= 0]] != np.flatnonzero(index >= 0)
+                records[field][own] = values[field]
+        for field in ("chosen", "front", "latest"):
+            index = self._series[field][series]
+            some = (index >= 0) & (index < len(contracts))
+            if (~some & (index != -1)).any() or (
+                self._contracts["series"][contracts[index[some]]] != series[some]
             ).any():
                 raise ModelError("the snapshot's front month is not a contract of its series")
-        waiting = checked(state, "waiting", np.int64, (None,))
-        if not np.array_equal(np.sort(waiting), np.flatnonzero(series["waiting"])):
+            self._series[field][series[some]] = contracts[index[some]]
+        opened = checked(state, "waiting", np.int64, (None,))
+        if not np.array_equal(np.sort(opened), np.flatnonzero(self._series["waiting"][series])):
             raise ModelError("the snapshot's list of open bars is damaged")
+        waiting = np.r_[np.setdiff1d(self._waiting[: self._clock["waiting"][0]], series), series[opened]]
         self._waiting[: len(waiting)] = waiting
-        self._clock["waiting"], self._clock["due"] = len(waiting), series["end"][waiting].min(initial=NEVER)
-        self._origins = int(checked(state, "origins", np.int64, (1,))[0]) % (1 << 48)
+        self._clock["waiting"], self._clock["due"] = (
+            len(waiting),
+            self._series["end"][waiting].min(initial=NEVER),
+        )
+        self._clock["reach"] = LONG_AGO
+        self._origins = max(self._origins, int(checked(state, "origins", np.int64, (1,))[0]) % (1 << 48))

@@ -14,6 +14,7 @@ from tickcast.data.options import DAY, MINUTE
 STALE_AFTER = 5 * DAY
 SILENCE = 30 * MINUTE
 SHARE_TO_STAND_IN = 0.05
+UNKNOWN_VOLUME = -0.5  # of a day that is known by its front month alone; any trade outweighs it
 
 
 @kernel
@@ -44,7 +45,8 @@ def has_bar(series: Any, contract: Any) -> bool:
 def begin_day(series: Any, contracts: Any, time: int) -> None:
     """Choose the contract for the day that starts at `time`, while `series.day` is still the last."""
     leader = most_traded(series, contracts, True)
-    if series.end == LONG_AGO or time - STALE_AFTER > series.end:
+    unknown = leader >= 0 and contracts[leader].traded < 0
+    if unknown or series.end == LONG_AGO or time - STALE_AFTER > series.end:
         series.front, series.reference = -1, -1.0
     elif leader >= 0:
         series.front, series.reference = leader, contracts[leader].traded

@@ -3,6 +3,7 @@
 Databento's own readers return the first part of many truncated files in silence.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from tickcast.errors import DataError
 DBN_MAGIC = b"DBN"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 PREFIX_BYTES = 8  # the magic, a version, and the length of the rest of the header
+_HEADER = re.compile(rb"DBN[\x01-\x03]...\x00", re.DOTALL)  # as after a connection that broke mid-record
 RECORD_HEADER_BYTES = 16
 LENGTH_UNIT = 4
 RTYPE_NAMES = {int(rtype): str(rtype) for rtype in RType.variants()} | {
@@ -108,6 +110,10 @@ class Framer:
                 yield self._metadata(bytes(data[:size]))
             else:
                 record_size, size = size, size * _count_alike(data, size)
+                if _HEADER.search(data, size - record_size + 1, size + PREFIX_BYTES - 1):
+                    if size > record_size:
+                        yield Run(data[1], record_size, data[: size - record_size])
+                    raise DataError(f"{self.name} is damaged: another stream starts inside a record")
                 yield Run(data[1], record_size, data[:size])
             data = data[size:]
         self._pending, self._held, self._needed = [bytes(data)], len(data), size

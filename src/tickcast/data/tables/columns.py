@@ -66,10 +66,10 @@ def lookup(columns: Sequence[str], name: str) -> str | None:
     return find(columns, name, *(["price"] * (name == "close"))) if name in (*PRICES, "volume") else None
 
 
-def require(columns: Sequence[str], name: str, label: str) -> str:
+def require(columns: Sequence[str], name: str, label: str, hint: str = "") -> str:
     """`lookup`, raising if there is no such column."""
     if (found := lookup(columns, name)) is None:
-        raise DataError(f"{label} has no column {name!r}; {listing(columns)}")
+        raise DataError(f"{label} has no column {name!r}{hint}; {listing(columns)}")
     return found
 
 

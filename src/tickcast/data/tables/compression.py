@@ -21,8 +21,8 @@ def _zip_member(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         files = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
         tables = [name for name in files if name.lower().endswith(".csv")] or files
-        if len(tables) != 1:
-            raise DataError(f"{path} holds {len(tables)} files: unpack it, and name the folder")
+        if len(tables) != 1 or any(name.lower().endswith((".dbn", ".zst")) for name in files):
+            raise DataError(f"{path} holds {len(files)} files: unpack it, and name the folder")
         return archive.open(tables[0])
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from tickcast.data.frames import PANEL_COLUMNS, STAMP
+from tickcast.config import MARKET_TARGETS
+from tickcast.data.frames import BAR_COLUMNS, PANEL_COLUMNS, STAMP, starts_with
 from tickcast.data.options import ReadOptions, format_interval
 from tickcast.data.report import Report
 from tickcast.data.tables import cells
@@ -23,7 +24,9 @@ def values(
     """
     frames = []
     for rows in chunks:
-        columns = [require(rows.table.columns, target, rows.table.label) for target in targets]
+        bars = starts_with(rows.table.columns, BAR_COLUMNS)
+        hint = f"; the targets of bars are {', '.join(MARKET_TARGETS)}" if bars else ""
+        columns = [require(rows.table.columns, target, rows.table.label, hint) for target in targets]
         parsed = cells.numbers(rows.table, columns, options)
         for target, column in zip(targets, columns, strict=True):
             series = pl.col("series") + f"/{target}" if len(targets) > 1 else pl.col("series")

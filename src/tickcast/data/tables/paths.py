@@ -13,6 +13,7 @@ from tickcast.errors import DataError
 
 DEFAULT_NAME = "data"
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".dbn")
+_DATABENTO_FILES = ("metadata.json", "manifest.json", "condition.json", "symbology.json", "symbology.csv")
 _MONTH = (
     "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 )
@@ -29,6 +30,10 @@ def expand(source: Any, report: Report) -> list[Any]:
     """Every file, as a Path, and every frame that `source` names, in order and once each."""
     if isinstance(source, list | tuple):
         items = [item for part in source for item in expand(part, report)]
+        # A shell expands `download/*` to the side files too.
+        items = [
+            item for item in items if not (isinstance(item, Path) and item.name in _DATABENTO_FILES)
+        ] or items
         if not items:
             raise DataError("no data was given")
         return list({item.resolve() if isinstance(item, Path) else id(item): item for item in items}.values())
@@ -48,6 +53,12 @@ def expand(source: Any, report: Report) -> list[Any]:
     if len(matches) > 1 and all(match.is_file() for match in matches):
         return _data_files(path, matches, report)
     return expand(matches, report)
+
+
+def is_data(path: Path) -> bool:
+    """Whether a file is named like a table or like DBN."""
+    inner = Path(path.stem) if path.suffix.lower() in OPENERS else path
+    return path.suffix.lower() == ".zip" or inner.suffix.lower() in _SUFFIXES
 
 
 def series_name(path: Path) -> str:
@@ -74,15 +85,10 @@ def _hidden(path: Path) -> bool:
 
 
 def _data_files(where: Path, paths: Iterable[Path], report: Report) -> list[Path]:
-    """The data among the files of a folder or pattern. Beside other data, a `.txt` file is a readme."""
+    """The data among the files of a folder or pattern."""
     files = sorted(path for path in paths if path.is_file())
 
-    def kind(path: Path) -> str:
-        inner = Path(path.stem) if path.suffix.lower() in OPENERS else path
-        return ".csv" if path.suffix.lower() == ".zip" else inner.suffix.lower()
-
-    data = [path for path in files if kind(path) in _SUFFIXES]
-    data = [path for path in data if kind(path) != ".txt" or not _is_prose(path)]
+    data = [path for path in files if is_data(path) and not _is_side_file(path)]
     if not data:
         raise DataError(f"{where} holds no DBN, CSV or Parquet file")
     if skipped := sorted({path.name for path in set(files) - set(data)}):
@@ -90,7 +96,8 @@ def _data_files(where: Path, paths: Iterable[Path], report: Report) -> list[Path
     return data
 
 
-def _is_prose(path: Path) -> bool:
-    return (
-        re.match(r"(?i)readme|licen[cs]e|notes", path.name) is not None or path.with_suffix(".csv").exists()
-    )
+def _is_side_file(path: Path) -> bool:
+    """Whether a file only describes the data beside it, as those of a Databento download do."""
+    if path.suffix.lower() == ".txt":
+        return bool(re.match(r"(?i)readme|licen[cs]e|notes", path.name)) or path.with_suffix(".csv").exists()
+    return path.name in _DATABENTO_FILES

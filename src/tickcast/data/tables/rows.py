@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tickcast.data.frames import is_dated
 from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.report import Report
 from tickcast.data.tables import cells, stamps
@@ -27,7 +28,12 @@ class Rows:
 
 
 def keyed(
-    tables: Iterable[Table], options: ReadOptions, report: Report, targets: Sequence[str] = ()
+    tables: Iterable[Table],
+    options: ReadOptions,
+    report: Report,
+    targets: Sequence[str] = (),
+    *,
+    panel: bool = False,
 ) -> Iterator[Rows]:
     """The rows of each table that has any."""
     for whole in tables:
@@ -48,7 +54,7 @@ def keyed(
             name: cells.inputs(table, column, options, name in options.categorical)
             for name, column in zip(options.columns, taken, strict=True)
         }
-        time = stamps.parse(table, times[0], series, options, report)
+        time = stamps.parse(table, times[0], series, options, report, panel=panel)
         keys = pl.DataFrame({**inputs, "series": series, "time": time, ROW: table.frame[ROW]})
         keys = keys.with_columns(pl.lit(table.place, pl.Categorical).alias(PLACE))
         free = [name for name in table.columns if name not in (*times, *names, *taken)]
@@ -66,6 +72,8 @@ def check_names(options: ReadOptions, reserved: Sequence[str]) -> None:
 
 def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """The frames as one. A column that is text in any of them is text in all."""
+    if len(set(map(is_dated, frames))) > 1:
+        raise DataError("some of the tables have dates and others step numbers: name one column with --time")
     text = {name for frame in frames for name, dtype in frame.schema.items() if dtype == pl.String}
     alike = (f.with_columns(cells.labels(f[name]) for name in text if name in f.columns) for f in frames)
     return pl.concat(alike, how="diagonal_relaxed")

@@ -44,6 +44,8 @@ def open_source(item: Any, wanted: Sequence[str], report: Report) -> Source:
         return _columnar(item, _SCANNERS[magic])
     if item.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
         raise DataError(f"{item} is not a format that tickcast reads: save it as CSV or Parquet")
+    if item.suffix.lower() == ".safetensors":
+        raise DataError(f"{item} is a model, not data: backtest takes it as --model, and predict first")
     if item.suffix.lower() in (".parquet", ".pq"):
         raise DataError(f"{item} is empty, damaged or not a Parquet file")
     layout, name = sniff(item, wanted), series_name(item)

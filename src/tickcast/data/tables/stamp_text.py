@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, ReadOptions
+from tickcast.data.options import DAY, HOUR, MAX_STEP, MINUTE, SECOND, ReadOptions
 from tickcast.data.tables.columns import key
 from tickcast.data.tables.table import Table
 
@@ -44,6 +44,8 @@ class Clock:
     offset: pl.Series | None = None
     # The zone of rows that give no offset, if the stamps name one.
     zone: str | None = None
+    # The cells themselves, if they count rows rather than tell a time.
+    steps: pl.Series | None = None
 
 
 def from_text(table: Table, cells: pl.Series, options: ReadOptions) -> Clock:
@@ -89,7 +91,7 @@ def from_text(table: Table, cells: pl.Series, options: ReadOptions) -> Clock:
 
 
 def from_numbers(table: Table, cells: pl.Series) -> Clock:
-    """Read `20240131`, spreadsheet day numbers, step counters, and epochs from seconds to nanoseconds."""
+    """Read `20240131`, `202401`, spreadsheet day numbers, step numbers, and epochs in any unit."""
     size = cells.cast(pl.Float64).abs()
     table.refuse(~(size < 9.2e18), cells, NOT_A_STAMP)
     low, high = size.sort()[[0, -1]]
@@ -99,18 +101,28 @@ def from_numbers(table: Table, cells: pl.Series) -> Clock:
         wall = cells.cast(pl.Int64).cast(pl.String).str.to_datetime(pattern, time_unit="ns", strict=False)
         table.refuse(wall.is_null(), cells, NOT_A_STAMP)
         return Clock(wall)
-    if high < 100_000:
-        dated = low > 10_000 and any(word in key(cells.name) for word in ("dat", "time", "day"))
-        serial = dated and key(cells.name) != "timeidx"
+    name, whole = key(cells.name), bool((cells == cells.floor()).all())
+    if (
+        whole
+        and low >= 180_001
+        and high < 220_000
+        and name != "timeidx"
+        and (cells % 100).is_between(1, 12).all()
+    ):
+        return from_numbers(table, cells * 100 + 1)
+    timed = "dat" in name or "day" in name or ("time" in name and (table.separator or not whole))
+    serial = bool(timed) and name != "timeidx" and low > 10_000 and high < 100_000
+    steps = cells.cast(pl.Int64) if whole and not serial and high < MAX_STEP else None
+    if high < 100_000:  # bars that are numbered count as days
         seconds = ((cells.cast(pl.Float64) - _SPREADSHEET_EPOCH * serial) * (DAY // SECOND)).round()
-        return Clock((seconds.cast(pl.Int64) * SECOND).cast(NAIVE))
+        return Clock((seconds.cast(pl.Int64) * SECOND).cast(NAIVE), steps=steps)
     # A feed may change its unit midway. Stamps near 1970 are small in any unit, so they follow the rest.
     size = size.clip(lower_bound=0 if low > 3e11 else high)
     unit = 1000 ** (3 - (size >= 1e11).cast(pl.Int64) - (size >= 1e14) - (size >= 1e17))
     table.refuse(size * unit >= 9.2e18, cells, NOT_A_STAMP)
-    whole = cells.floor().cast(pl.Int64)
-    microseconds = ((cells - whole) * unit / 1000).round().cast(pl.Int64)
-    return Clock((whole * unit + microseconds * 1000).cast(NAIVE), zone="UTC")
+    floor = cells.floor().cast(pl.Int64)
+    microseconds = ((cells - floor) * unit / 1000).round().cast(pl.Int64)
+    return Clock((floor * unit + microseconds * 1000).cast(NAIVE), zone="UTC", steps=steps)
 
 
 def _days(table: Table, cells: pl.Series, dates: pl.Series, options: ReadOptions) -> pl.Series:

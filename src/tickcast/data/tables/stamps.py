@@ -70,10 +70,15 @@ def data_rows(table: Table, columns: Sequence[str], report: Report) -> Table:
     return table.having(frame)
 
 
-def parse(table: Table, name: str, series: pl.Series, options: ReadOptions, report: Report) -> pl.Series:
-    """The stamps of `data_rows` in UTC. `name` is their column, for messages."""
+def parse(
+    table: Table, name: str, series: pl.Series, options: ReadOptions, report: Report, *, panel: bool = False
+) -> pl.Series:
+    """The stamps of `data_rows` in UTC, or a `panel`'s step numbers. `name` is their column, for messages."""
     cells = table.frame[STAMP].alias(name)
     clock = _clock(table, cells, options)
+    if panel and clock.steps is not None:
+        report.note("times are step numbers")
+        return clock.steps
     if (dates := _dates(clock, options)) is not None:
         report.note("stamps are dates")
         return dates.dt.replace_time_zone("UTC")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tickcast.data.options import DAY
+from tickcast.data.options import DAY, WEEK
 from tickcast.evaluation.baselines.shape import Baseline, shaped
 from tickcast.evaluation.tape import Tape, trailing_mean
 
@@ -24,9 +24,10 @@ def panel_baselines(tape: Tape, levels: np.ndarray) -> dict[str, Baseline]:
 def _last_season(tape: Tape) -> np.ndarray:
     """[N, H] the latest value known at the origin that lies whole seasons before the step.
 
-    The season is a day for intraday data, a week for daily data, and a year otherwise.
+    The season is a day for intraday data, a week for daily data, and a year otherwise. Numbered
+    rows have the cycle that the model found in them.
     """
-    season = DAY if tape.interval < DAY else 7 * DAY if tape.interval < 7 * DAY else 365 * DAY
+    season = tape.cycle or (DAY if tape.interval < DAY else WEEK if tape.interval < WEEK else 365 * DAY)
     # Half an interval of slack absorbs months and years of unequal length.
     slack = tape.interval // 2
     seasons = np.maximum(-((tape.origin[:, None] + slack - tape.times) // season), 1)

@@ -1,0 +1,67 @@
+"""What a model's weights say. It needs torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tickcast.features.featurizer import Featurizer
+from tickcast.features.panel_source import PanelSource
+from tickcast.features.table import Features
+from tickcast.model.tft import TemporalFusionTransformer
+
+_EXPLAINED_ORIGINS = 4096
+_EFFECTS = pl.Schema({"series": str, "input": str, "label": str, "effect": float, "multiplies": bool})
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Where the network looks. That is not proof of what moves the market."""
+
+    importance: pl.DataFrame  # kind, input, weight: selection weights, which sum to 1 within each kind
+    attention: pl.DataFrame  # lag, weight: lag 0 is the origin's own bar
+    effects: pl.DataFrame  # series, input, label, effect, multiplies: of a panel's known inputs
+
+
+def explain(
+    network: TemporalFusionTransformer, tables: list[Features], featurizer: Featurizer
+) -> Explanation:
+    """Mean weights over origins spread evenly through `tables`, each of which begins with its warm-up."""
+    warm_up = network.config.lookback - 1
+    tables = tables[:: -(-len(tables) * 16 // _EXPLAINED_ORIGINS)]
+    weights = []
+    for table in tables:
+        count = min(len(table.origin) - warm_up, _EXPLAINED_ORIGINS // len(tables))
+        origins = np.linspace(len(table.origin) - 1, warm_up, count).astype(int)[::-1].copy()
+        weights.append(
+            network.explain(table.static[None], table.historical[None], table.future[None, origins], origins)
+        )
+    *selections, attention = (np.mean(part, 0) for part in zip(*weights, strict=True))
+    importance = [
+        (kind, name, float(weight))
+        for (kind, inputs), selection in zip(vars(featurizer.names).items(), selections, strict=True)
+        for name, weight in zip(inputs, selection[: len(inputs)], strict=True)
+    ]
+    return Explanation(
+        pl.DataFrame(importance, schema=["kind", "input", "weight"], orient="row"),
+        pl.DataFrame({"lag": np.arange(len(attention)), "weight": attention}),
+        _effects(featurizer),
+    )
+
+
+def _effects(featurizer: Featurizer) -> pl.DataFrame:
+    """For a real input, the effect of one more unit, or of one more log unit if it counts in logs."""
+    source, known, frames = featurizer.source, featurizer.columns.known, []
+    if isinstance(source, PanelSource):
+        reals = {real.name: real for real in known.reals}
+        for name, label, place in source.effects.labels(known):
+            real = reals.get(name)
+            columns = {
+                "series": featurizer.series,
+                "input": f"log({name})" if real and real.logged else name,
+                "label": label,
+                "effect": source.constants.effects[1:, place] / (real.scale if real else 1),
+                "multiplies": bool(source.effects.multiplies),
+            }
+            frames.append(pl.DataFrame(columns, _EFFECTS))
+    return pl.concat([pl.DataFrame(schema=_EFFECTS), *frames])
