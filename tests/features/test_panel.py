@@ -8,10 +8,11 @@ from tickcast.data.read import read
 from tickcast.data.schedule_fit import fit_schedule, infer_interval
 from tickcast.errors import ConfigError, ModelError
 from tickcast.features.clock import admit, new_clock
-from tickcast.features.columns import Group
+from tickcast.features.columns import Columns, Group
 from tickcast.features.panel_fit import fit_panel
 from tickcast.features.panel_source import PanelSource
 from tickcast.features.rows import INPUT_LIMIT, Rows
+from tickcast.features.series import each_series
 from tickcast.features.state import state_of
 
 HORIZON = 4
@@ -23,7 +24,9 @@ class Fitted:
         self.frames = read(table, target="y").partition_by("series")
         stamps = [stamps_of(frame) for frame in self.frames]
         self.schedule = fit_schedule(stamps, *infer_interval(dict(enumerate(stamps))))
-        self.source = fit_panel(self.frames, [self.schedule] * (len(stamps) + 1), HORIZON, 10, Group())
+        columns = Columns(Group(), Group(), Group())
+        series = list(each_series(pl.concat(self.frames), columns))
+        self.source = fit_panel(series, [self.schedule] * (len(stamps) + 1), HORIZON, 10, columns)
 
     def run(self, frame=None, code=1, chunk=None):
         frame, names = self.frames[code - 1] if frame is None else frame, self.source.names

@@ -5,8 +5,9 @@ from tickcast.data.frames import split_series, stamps_of
 from tickcast.data.options import ReadOptions
 from tickcast.data.schedule_fit import infer_interval
 from tickcast.features.fit import fit_featurizer
+from tickcast.features.series import each_series
 from tickcast.features.table import tabulate
-from tickcast.features.track import Track
+from tickcast.features.track import track_of
 
 
 def featurizer_of(frame, **options):
@@ -16,4 +17,5 @@ def featurizer_of(frame, **options):
 
 
 def table_of(featurizer, frame):
-    return tabulate(Track(featurizer, frame["series"][0]), frame, 0, inputs=True)
+    (series,) = each_series(frame, featurizer.columns)
+    return tabulate(track_of(featurizer, series), series, 0, inputs=True)

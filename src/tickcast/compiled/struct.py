@@ -117,6 +117,14 @@ class Struct:
         slot, kind = self._fields[name]
         return self._slots.view(np.int64 if kind is int else np.float64)[slot].item()
 
+    def scalars(self) -> I64:
+        """A copy of the scalar fields, for `reset`."""
+        return self._slots.copy()
+
+    def reset(self, scalars: I64) -> None:
+        """Go back to what `scalars` gave. No other field may have been replaced since."""
+        self._slots[:] = scalars
+
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")
 

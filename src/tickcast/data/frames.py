@@ -1,8 +1,9 @@
 """What `read` gives: frames of bars or of a panel, sorted by series and time."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
+from itertools import pairwise, starmap
 from numbers import Integral
 
 import numpy as np
@@ -19,6 +20,7 @@ PANEL_COLUMNS = ("series", "time", "value")
 
 UTC = pl.Datetime("ns", "UTC")
 STAMP = pl.col("time").cast(pl.Int64)  # in nanoseconds
+_BATCH_ROWS = 100_000
 
 
 def starts_with(columns: Sequence[str], layout: Sequence[str]) -> bool:
@@ -38,23 +40,28 @@ def is_dated(frame: pl.DataFrame) -> bool:
 
 def stamps_of(frame: pl.DataFrame) -> NDArray[np.int64]:
     """A frame's times in nanoseconds."""
-    return frame["time"].to_physical().to_numpy()
+    return frame.get_column("time").to_numpy().view(np.int64)
+
+
+def spans(frame: pl.DataFrame) -> dict[str, slice]:
+    """Which rows each series has."""
+    lengths, names = frame["series"].rle().struct.unnest().iter_columns()
+    return dict(zip(names, starmap(slice, pairwise([0, *lengths.cum_sum()])), strict=True))
 
 
 def split_series(frame: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """A frame's rows by series, without copying."""
-    lengths, names = frame["series"].rle().struct.unnest().iter_columns()
-    starts = lengths.cum_sum() - lengths
-    return {name: frame.slice(start, n) for name, start, n in zip(names, starts, lengths, strict=True)}
+    return {name: frame.slice(own.start, own.stop - own.start) for name, own in spans(frame).items()}
 
 
-def future_of(future: pl.DataFrame | None) -> Callable[[str], pl.DataFrame | None]:
-    """Looks up a series' rows in a table of known inputs. With no `series` column, they hold for all."""
-    if future is None or "series" not in future:
-        return lambda _: future
-    groups = split_series(future.sort("series", "time"))
-    # A panel with several targets has a series `group/target` for each.
-    return lambda name: groups.get(name, groups.get(name.rpartition("/")[0]))
+def batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """The frame in runs of whole series: one long series, or many short ones."""
+    start = 0
+    for own in spans(frame).values():
+        if own.start > start and own.stop - start > _BATCH_ROWS:
+            yield frame[start : own.start]
+            start = own.start
+    yield frame[start:]
 
 
 def parse_bound(frame: pl.DataFrame, value: str | date | int) -> int:

@@ -87,14 +87,6 @@ class Schedule:
             np.where(following - stamps <= 4 * DAY, following, late) + self.lag
         )  # stamped at its end, or its start
 
-    def periods(self, stamps: I64) -> I64:
-        """What stamps share if they mean the same bar: themselves, or for monthly data their month."""
-        return (
-            stamps.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64)
-            if self.months
-            else stamps
-        )
-
     def save(self) -> tuple[dict[str, Any], Tensors]:
         """Metadata and tensors for a model file."""
         meta = {
@@ -130,7 +122,7 @@ def to_local(offsets: I32, stamps: I64) -> I64:
 
 
 @kernel
-def _count_until(values: I64, count: int, limit: int) -> int:
+def count_until(values: I64, count: int, limit: int) -> int:
     """How many of the sorted `values` are at most `limit`."""
     low, high = 0, count
     while low < high:
@@ -145,7 +137,7 @@ def _count_until(values: I64, count: int, limit: int) -> int:
 @kernel
 def local_shift(table: Timetable, time: int) -> tuple[int, int]:
     """What turns `time` into local time since `MONDAY`, and when that next changes."""
-    zone = _count_until(table.zone_start, table.zones, time)
+    zone = count_until(table.zone_start, table.zones, time)
     change = table.zone_start[zone] if zone < table.zones else _NEVER
     return table.zone_offset[max(zone - 1, 0)] - MONDAY, change
 
@@ -191,9 +183,9 @@ def next_stamp(table: Timetable, origin: int, previous: int) -> tuple[int, int, 
     for _ in range(_MAX_JUMPS):
         shift, change = local_shift(table, time)
         position = (time + shift) % WEEK
-        window = _count_until(table.window_close, table.windows, position)
+        window = count_until(table.window_close, table.windows, position)
         opens = table.window_open[window] if window < table.windows else table.window_open[0] + WEEK
-        holiday = _count_until(table.holiday_end, table.holidays, time)
+        holiday = count_until(table.holiday_end, table.holidays, time)
         if holiday < table.holidays and table.holiday_start[holiday] <= origin:
             holiday += 1
         closes = table.holiday_start[holiday] if holiday < table.holidays else _NEVER

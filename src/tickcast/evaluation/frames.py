@@ -11,7 +11,6 @@ from tickcast.evaluation.tape import Tape, observe, to_score_units
 from tickcast.features.panel_source import PanelSource
 from tickcast.forecaster.forecaster import Forecaster
 
-_BATCH_ROWS = 100_000
 _TRAINING_ROWS = 400_000  # per series: over a year of minutes
 
 
@@ -21,17 +20,6 @@ def for_scoring(model: Forecaster) -> Forecaster:
     No step's forecast depends on a later step's inputs, and those steps have no outcome.
     """
     return replace(model, pipeline=replace(model.pipeline, needs_known=False))
-
-
-def batches(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The frame in runs of whole series: one long series, or many short ones."""
-    start = stop = 0
-    for length in map(len, split_series(frame).values()):
-        if stop > start and stop - start + length > _BATCH_ROWS:
-            yield frame[start:stop]
-            start = stop
-        stop += length
-    yield frame[start:stop]
 
 
 def training_start(batch: pl.DataFrame, since: int) -> int:

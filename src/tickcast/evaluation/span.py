@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from tickcast.data.frames import STAMP
+from tickcast.data.frames import STAMP, batches
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, listed
 from tickcast.evaluation.baselines.boosting import Booster, fit_booster
@@ -17,7 +17,7 @@ from tickcast.evaluation.baselines.market import market_baselines
 from tickcast.evaluation.baselines.panel import panel_baselines
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.fans import Gallery
-from tickcast.evaluation.frames import batches, for_scoring, tapes
+from tickcast.evaluation.frames import for_scoring, tapes
 from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
 from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.features.table import Features

@@ -12,7 +12,7 @@ from tickcast.features.rows import Rows
 (ADMITTED, DUPLICATE, LATE, FINER, COARSER, BAD_TIME, NOT_FINITE, NOT_POSITIVE, INVERTED, BAD_VOLUME) = range(
     10
 )
-NO_RETURNS = "has a price of zero or less, so no log return; fit those with --target COLUMN, such as close"
+NO_RETURNS = "has a price of zero or less, so no log return; fit with --target COLUMN, such as --target close"
 _COARSE_RUN = 24  # this many gaps in a row that share a multiple of the interval are another bar size
 _LARGEST = 1e100  # beyond it, a square overflows
 _MAX_MISSED = 10_000_000

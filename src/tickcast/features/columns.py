@@ -20,7 +20,7 @@ from tickcast.config import MAX_CATEGORIES
 from tickcast.data.frames import BOOK
 from tickcast.data.options import ReadOptions
 from tickcast.errors import DataError, ModelError, TickcastWarning
-from tickcast.features.rows import INPUT_LIMIT
+from tickcast.features.inputs import Scales, standardize
 
 _UNEVEN = 2.0  # series' means this far apart make a positive column count in logs
 
@@ -51,20 +51,14 @@ class Real:
         """A value in the middle of those of training."""
         return math.exp(min(self.mean, 700)) if self.logged else self.mean
 
-    def encode(self, values: Any) -> list[Any]:
-        """The standardised values, and their flags if there are any."""
+    def number(self, value: Any) -> Any:
+        """A value, or a column of them, as floats. A missing one is NaN."""
         try:
-            numbers = np.asarray(values, np.float64).reshape(len(values))
+            if isinstance(value, pl.Series):
+                return np.asarray(value, np.float64)
+            return math.nan if value is None else float(value)
         except (TypeError, ValueError):
             raise DataError(f"the input {self.name} must hold numbers, as it did in training") from None
-        missing = ~np.isfinite(numbers)
-        if not self.flagged and missing.any() and self.name not in BOOK:
-            text = f"{self.name} has missing values, which training never had: they count as its mean"
-            warnings.warn(text, TickcastWarning, stacklevel=2)
-        if self.logged:
-            numbers = np.log(np.maximum(numbers, 1e-300))
-        scaled = np.where(missing, 0, (numbers - self.mean) / self.scale).clip(-INPUT_LIMIT, INPUT_LIMIT)
-        return [scaled, missing] if self.flagged else [scaled]
 
 
 @dataclass(frozen=True)
@@ -78,13 +72,19 @@ class Category:
     def _codes(self) -> dict[str | None, int]:
         return {None: 0} | {label: code for code, label in enumerate(self.labels, 1)}
 
-    def encode(self, values: Any) -> list[Any]:
-        """The codes."""
+    def number(self, value: Any) -> Any:
+        """The code of a value, or those of a column."""
+        if not isinstance(value, pl.Series):
+            return self._codes.get(_label(value)) or self._coded([value])[0]
+        distinct = value.unique()
+        return value.replace_strict(distinct, self._coded(distinct), return_dtype=pl.Float64).to_numpy()
+
+    def _coded(self, values: Any) -> list[int]:
         labels = [_label(value) for value in values]
         if unseen := sorted(set(labels) - self._codes.keys(), key=str):
             text = f"{self.name} has categories that training never saw, treated as unknown: {unseen[:5]}"
             warnings.warn(text, TickcastWarning, stacklevel=2)
-        return [[self._codes.get(label, 0) for label in labels]]
+        return [self._codes.get(label, 0) for label in labels]
 
 
 def _label(value: Any) -> str | None:
@@ -152,20 +152,44 @@ class Group:
 
     def encode(self, table: pl.DataFrame | Mapping[str, Any]) -> F32:
         """The inputs [row, input] of a frame, or of one row given as a mapping."""
-        count = len(table) if isinstance(table, pl.DataFrame) else 1
-        parts: list[Any] = []
-        values: Any
-        for column in self.columns:
-            if column.name in table:
-                values = table[column.name] if isinstance(table, pl.DataFrame) else [table[column.name]]
-            elif column.name in BOOK:
-                text = f"the model was fitted with {column.name}, which these bars lack: it is masked"
-                warnings.warn(text, TickcastWarning, stacklevel=2)
-                values = np.full(count, np.nan)
-            else:
-                raise DataError(f"the model needs the input {column.name}, which is not there")
-            parts += column.encode(values)
-        return np.array(parts, np.float32).reshape(len(parts), count).T
+        if not self.columns:
+            return np.empty((len(table) if isinstance(table, pl.DataFrame) else 1, 0), np.float32)
+        numbers = [c.number(table[c.name]) if c.name in table else _absent(c.name) for c in self.columns]
+        if isinstance(table, pl.DataFrame):
+            raw = np.empty((len(numbers), len(table)))
+            for row, column in zip(raw, numbers, strict=True):
+                row[:] = column
+        else:
+            raw = np.array(numbers, np.float64)
+        count = len(table) if raw.ndim > 1 else 1
+        out = np.empty((count, len(self.names)), np.float32)
+        if (gap := standardize.native(self._scales.address, raw, count, out)) >= 0:
+            text = (
+                f"{self.reals[gap].name} has missing values, which training never had: they count as its mean"
+            )
+            warnings.warn(text, TickcastWarning, stacklevel=2)
+        return out
+
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(
+            reals=len(self.reals),
+            columns=len(self.columns),
+            **{n: np.array([getattr(real, n) for real in self.reals], np.float64) for n in ("mean", "scale")},
+            **{
+                n: np.array([getattr(real, n) for real in self.reals], np.int64)
+                for n in ("flagged", "logged")
+            },
+            expected=np.array([real.flagged or real.name in BOOK for real in self.reals], np.int64),
+        )
+
+
+def _absent(name: str) -> float:
+    if name not in BOOK:
+        raise DataError(f"the model needs the input {name}, which is not there")
+    text = f"the model was fitted with {name}, which these bars lack: it is masked"
+    warnings.warn(text, TickcastWarning, stacklevel=2)
+    return math.nan
 
 
 @dataclass(frozen=True)
@@ -182,9 +206,8 @@ class Columns:
         book = [n for n in BOOK if n in frame and n not in options.columns and frame[n].is_finite().any()]
         for name in options.static:
             given = pl.col(name).fill_nan(None) if frame.schema[name].is_float() else pl.col(name)
-            if len(
-                moving := frame.group_by("series").agg(given.drop_nulls().n_unique()).filter(pl.col(name) > 1)
-            ):
+            moving = frame.group_by("series").agg(given.drop_nulls().n_unique()).filter(pl.col(name) > 1)
+            if len(moving):
                 raise DataError(
                     f"{name} changes within {min(moving['series'])}, so it is not static: "
                     "name it under --observed or --known"

@@ -19,6 +19,7 @@ from tickcast.features.effects import Effects
 _BLOCK = 8  # rows that share a level
 _MIN_CYCLES = 4  # of a season, before its places get levels of their own
 _MAX_VALUES = 10_000_000  # bounds the rows times the terms, and the series times their square
+_JURY = 500  # series that decide whether effects add or multiply
 _ROUNDS = 10
 _OUTLYING = 4.0  # standard deviations, past which a row counts for less
 _TINY = 1e-12
@@ -49,14 +50,20 @@ def fit_effects(
         return Fitted(False, weights, 1.0)
     chosen = moving[:: -(-len(moving) * layout.terms**2 // _MAX_VALUES)]
     most = max(_MAX_VALUES // (layout.terms * len(chosen)), _BLOCK)
-    recent = {i: usable[i][-most:] for i in chosen}
-    panel = _Panel.of(
-        [values[i][rows] / sizes[i] for i, rows in recent.items()],
-        np.concatenate([layout.expand(inputs[i][rows]) for i, rows in recent.items()]),
-        [slots[i][rows] for i, rows in recent.items()],
-    )
-    fits = [panel.fit(multiplies) for multiplies in (False, True)[: 1 + bool(panel.values.min() >= 0)]]
-    best = min(fits, key=lambda fit: fit.miss)
+
+    def gathered(members: I64) -> _Panel:
+        recent = {i: usable[i][-most:] for i in members}
+        return _Panel.of(
+            [values[i][rows] / sizes[i] for i, rows in recent.items()],
+            layout.expand(np.concatenate([inputs[i][rows] for i, rows in recent.items()])),
+            [slots[i][rows] for i, rows in recent.items()],
+        )
+
+    panel, jury = gathered(chosen), chosen[:: -(-len(chosen) // _JURY)]
+    kinds = (False, True) if panel.values.min() >= 0 else (False,)
+    trial = panel if len(jury) == len(chosen) else gathered(jury)
+    best = min(map(trial.fit, kinds), key=lambda fit: fit.miss)
+    best = best if trial is panel else panel.fit(best.multiplies)
     weights[:], weights[1 + chosen] = best.shared, best.shared + best.own
     for code, series in enumerate(inputs, 1):  # a series' usual inputs have no effect
         weights[code, 0] = -layout.expand(series[-most:]).sum(0) @ weights[code] / max(len(series[-most:]), 1)

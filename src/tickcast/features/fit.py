@@ -17,6 +17,7 @@ from tickcast.features.columns import Columns
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.market_fit import fit_market
 from tickcast.features.rows import COLUMN, TARGETS, Source
+from tickcast.features.series import each_series
 
 
 def fit_featurizer(
@@ -35,15 +36,16 @@ def fit_featurizer(
     market = is_market(next(iter(frames.values())))
     target = TARGETS.index(options.target[0] if options.target else "price") if market else COLUMN
     schedules = _schedules(stamps, size, options.calendar, read.tz, market, lag * (size[0] >= DAY))
-    columns = Columns.fit(pl.concat(frames.values(), rechunk=False), read)
+    whole = pl.concat(frames.values(), rechunk=False)
+    columns = Columns.fit(whole, read)
     source: Source
     if market:
         source = fit_market(list(frames.values()), schedules[1:], target, options.horizon, options.features)
     else:
         from tickcast.features.panel_fit import fit_panel
 
-        training = [frames[name].head(int(np.searchsorted(times, split))) for name, times in stamps.items()]
-        source = fit_panel(training, schedules, options.horizon, options.lookback, columns.known)
+        training = [own.head(int(np.searchsorted(own.time, split))) for own in each_series(whole, columns)]
+        source = fit_panel(training, schedules, options.horizon, options.lookback, columns)
     # Months differ in length, and a daily stamp in a local zone moves with its clocks.
     nominal = max(size[0] * 3 // 4, 1) if size[1] or schedules[0].phase < 0 else size[0]
     min_gap = min(nominal, *(int(np.diff(times).min(initial=nominal)) for times in stamps.values()))

@@ -3,22 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 from scipy.optimize import nnls
 
-from tickcast.compiled.struct import F32, F64, I64
-from tickcast.data.frames import stamps_of
+from tickcast.compiled.struct import F32, F64
 from tickcast.data.schedule import Schedule, to_local
 from tickcast.features import panel
-from tickcast.features.clock import admit, new_clock
-from tickcast.features.columns import Group
+from tickcast.features.columns import Columns, Group
 from tickcast.features.effects import Effects
 from tickcast.features.effects_fit import Fitted, fit_effects
-from tickcast.features.known import KnownInputs
-from tickcast.features.outcomes import Outcomes, Pending, settle
+from tickcast.features.featurizer import Featurizer
+from tickcast.features.outcomes import Outcomes
 from tickcast.features.panel_seasons import find_seasons
 from tickcast.features.panel_source import LONGEST, Constants, PanelSource, Season
-from tickcast.features.rows import COLUMN, Rows
+from tickcast.features.rows import COLUMN
+from tickcast.features.series import Series
+from tickcast.features.track import track_of
 
 _SAMPLED_TERMS = 50_000_000  # bounds a fit's memory and time, whatever the panel's size
 _CHUNK_STEPS = 1 << 16
@@ -30,16 +29,16 @@ _EXTREME = 100.0  # usual changes: an origin with a term or an outcome past it t
 
 
 def fit_panel(
-    frames: Sequence[pl.DataFrame], schedules: Sequence[Schedule], horizon: int, lookback: int, known: Group
+    series: Sequence[Series], schedules: Sequence[Schedule], horizon: int, lookback: int, columns: Columns
 ) -> PanelSource:
-    """Fit on one frame per series; `schedules` go by code. Long series get weights of their own."""
-    stamps, values = [stamps_of(frame) for frame in frames], [frame["value"].to_numpy() for frame in frames]
-    seasons, effects = _seasons_and_effects(frames, stamps, values, schedules[0], known)
+    """Fit on each series' training rows; `schedules` go by code. Long series get weights of their own."""
+    values, known = [own.values["close"] for own in series], columns.known
+    seasons, effects = _seasons_and_effects(series, schedules[0], known)
     center_terms, scale_terms = panel.term_counts(len(seasons))
     # With these weights, the center is the last value, and the scale is the unit of the terms.
     plain = np.zeros((1, horizon, center_terms + scale_terms), np.float32)
     plain[..., center_terms + np.array([panel.FAST, panel.SLOW])] = 0.5
-    weight_set = np.zeros(len(frames) + 1, np.int32)
+    weight_set = np.zeros(len(series) + 1, np.int32)
     longest = int(np.clip(np.median([len(v) for v in values]) // 3, 12, LONGEST))
     mean, deviation, change = _levels(values)
     source = PanelSource(
@@ -49,30 +48,29 @@ def fit_panel(
         seasons,
         Constants(mean, deviation, change * effects.left, weight_set, plain, effects.weights),
         Effects.of(known, effects.multiplies),
-        floored=not any((series < 0).any() for series in values),
+        floored=not any((rows < 0).any() for rows in values),
     )
     share = min(1.0, _SAMPLED_TERMS / (sum(map(len, values)) * plain.size))
-    sampler = _Sampler(source, known, share, warm_up=min(lookback, longest))
-    samples = [sampler.sample(code, frame, schedules[code]) for code, frame in enumerate(frames, 1)]
+    names = tuple(own.name for own in series)
+    featurizer = Featurizer(COLUMN, horizon, names, tuple(schedules), 1, source, columns)
+    sampler = _Sampler(featurizer, plain.shape[2], share, warm_up=min(lookback, longest))
+    samples = [sampler.sample(own) for own in series]
     pooled = _fit_steps(np.concatenate(samples, axis=1), center_terms, plain[0].astype(float))
     weights, weight_set = [pooled], weight_set.copy()
-    for code, (sample, series) in enumerate(zip(samples, values, strict=True), 1):
-        if len(frames) > 1 and sample.shape[1] >= _OWN_WEIGHTS:
-            own = len(series) / (len(series) + _POOLING)
+    for code, (sample, rows) in enumerate(zip(samples, values, strict=True), 1):
+        if len(series) > 1 and sample.shape[1] >= _OWN_WEIGHTS:
+            own = len(rows) / (len(rows) + _POOLING)
             weight_set[code] = len(weights)
             weights.append(own * _fit_steps(sample, center_terms, pooled) + (1 - own) * pooled)
     return source.with_weights(weight_set, np.array(weights))
 
 
 def _seasons_and_effects(
-    frames: Sequence[pl.DataFrame],
-    stamps: Sequence[I64],
-    values: Sequence[F64],
-    schedule: Schedule,
-    known: Group,
+    series: Sequence[Series], schedule: Schedule, known: Group
 ) -> tuple[tuple[Season, ...], Fitted]:
     """Each can hide the other, so the seasons are looked for again once the effects are out."""
-    layout, inputs = Effects.of(known), [known.encode(frame) for frame in frames]
+    stamps, values = [own.time for own in series], [own.values["close"] for own in series]
+    layout, inputs = Effects.of(known), [own.known for own in series]
 
     def effects_given(seasons: Sequence[Season]) -> Fitted:
         shortest = min(seasons, key=lambda season: season.slots, default=Season("none", 1, 1, 0))
@@ -110,44 +108,30 @@ def _levels(values: Sequence[F64]) -> tuple[F64, F64, F64]:
 class _Sampler:
     """Runs series through the very code that serves them, and keeps the terms of some origins."""
 
-    def __init__(self, source: PanelSource, known: Group, share: float, warm_up: int) -> None:
-        self.source, self.known, self.share, self.warm_up = source, known, share, warm_up
-        horizon, names = source.horizon, source.names
-        self.size = max(_CHUNK_STEPS // horizon, 1)
-        given = len(known.names)
-        self.rows = Rows.allocate(self.size, horizon, len(names.historical), len(names.known) + given, given)
-        self.outcomes = Outcomes.allocate(self.size, horizon)
-        self.terms = np.zeros((self.size, *source.constants.weights.shape[1:]))
+    def __init__(self, featurizer: Featurizer, terms: int, share: float, warm_up: int) -> None:
+        self.featurizer, self.share, self.warm_up = featurizer, share, warm_up
+        size = max(_CHUNK_STEPS // featurizer.horizon, 1)
+        self.rows, self.outcomes = featurizer.rows(size), Outcomes.allocate(size, featurizer.horizon)
+        self.terms = np.zeros((size, featurizer.horizon, terms))
         self.random = np.random.default_rng(0)
 
-    def sample(self, code: int, frame: pl.DataFrame, schedule: Schedule) -> F32:
+    def sample(self, series: Series) -> F32:
         """[step, origin, term], with the outcome as one more term: NaN where it is masked."""
-        rows, outcomes, horizon, table = self.rows, self.outcomes, self.source.horizon, schedule.timetable
-        stamps, values = stamps_of(frame), frame["value"].to_numpy()
-        known = KnownInputs.gather(self.known, schedule, [frame]) if self.known.names else None
-        chosen = (self.random.random(len(values)) < self.share) & np.isfinite(values)
-        chosen[: min(self.warm_up, len(values) // 3) + 1] = False
+        outcomes, (_, horizon, terms) = self.outcomes, self.terms.shape
+        chosen = (self.random.random(len(series)) < self.share) & np.isfinite(series.values["close"])
+        chosen[: min(self.warm_up, len(series) // 3) + 1] = False
         place = np.cumsum(chosen) - 1
-        sample = np.full((horizon, chosen.sum(), self.terms.shape[2] + 1), np.nan, np.float32)
-        clock, pending = new_clock(table, 1, market=False), Pending.start(COLUMN, horizon, 0.0, table)
-        updater = self.source.start(code)
-        updater.struct.terms, updater.struct.stride = self.terms, self.terms.shape[2]
-        for start in range(0, len(values), self.size):
-            part = slice(start, start + self.size)
-            given = len(values[part])
-            rows.time[:given], rows.close[:given] = stamps[part], values[part]
-            count = admit(clock.address, rows.address, given)
-            if known:
-                known.write(rows, count, known.at(rows.time[:count]))
-            updater.update(updater.struct.address, rows.address, count)
-            settle(pending.address, rows.address, count, outcomes.address)
+        sample = np.full((horizon, chosen.sum(), terms + 1), np.nan, np.float32)
+        if not chosen.any():
+            return sample
+        track = track_of(self.featurizer, series)
+        track.updater.struct.terms, track.updater.struct.stride = self.terms, terms
+        for start, count in track.runs(series, self.rows, outcomes):
             kept = np.flatnonzero(chosen[start : start + count])
             sample[:, place[start + kept], :-1] = self.terms[kept].swapaxes(0, 1).clip(-1e9, 1e9)
             decided = np.flatnonzero(chosen[outcomes.origin[: outcomes.count]])
             outcome = outcomes.standardized[decided].clip(-1e9, 1e9)
             sample[outcomes.step[decided], place[outcomes.origin[decided]], -1] = outcome
-            if count < given:  # the fit names that row when it builds the examples
-                break
         return sample
 
 

@@ -39,6 +39,7 @@ class Rows(Struct):
     local: I64
     times: I64  # [row, step]
     local_times: I64  # [row, step]
+    standing: I64  # [row, step]: of its time to the table of known inputs
     # From the source of inputs. The network forecasts (outcome - center) / scale, or for prices
     # log(outcome / center) / scale.
     historical: F32  # [row, width]
@@ -56,7 +57,7 @@ class Rows(Struct):
             known_width=known_width,
             **{name: np.zeros(count, np.int64) for name in ("time", "rolled", "elapsed", "local")},
             **{name: np.zeros(count) for name in ("open", "high", "low", "close", "volume")},
-            **{name: np.zeros((count, horizon), np.int64) for name in ("times", "local_times")},
+            **{name: np.zeros((count, horizon), np.int64) for name in ("times", "local_times", "standing")},
             **{name: np.zeros((count, horizon)) for name in ("center", "scale")},
             known=np.zeros((count, given), np.float32),
             least=np.full(count, -np.inf),

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
 from tickcast.features.outcomes import Outcomes
+from tickcast.features.series import Series
 from tickcast.features.track import Track, run_length
 from tickcast.features.units import to_units
 
@@ -47,16 +47,16 @@ class Features:
         return to_units(standardized, self.center, self.scale, self.target, self.tick, self.least)
 
 
-def tabulate(track: Track, frame: pl.DataFrame, first: int, *, inputs: bool) -> Features:
-    """The features of `frame`'s rows from `first` on. Without `inputs`, those two arrays have no columns."""
-    featurizer, total = track.featurizer, len(frame) - first
-    rows = featurizer.rows(run_length(featurizer, len(frame)))
+def tabulate(track: Track, series: Series, first: int, *, inputs: bool) -> Features:
+    """The features of the rows from `first` on. Without `inputs`, those two arrays have no columns."""
+    featurizer, total = track.featurizer, len(series) - first
+    rows = featurizer.rows(run_length(featurizer, len(series)))
     outcomes = Outcomes.allocate(len(rows.time), featurizer.horizon)
     sources = {name: getattr(rows, field) for name, field in _FROM_ROWS.items()}
     sources |= {name: getattr(rows, name)[..., : None if inputs else 0] for name in ("historical", "future")}
     arrays = {name: np.empty((total, *source.shape[1:]), source.dtype) for name, source in sources.items()}
     outcome, standardized = np.full((2, total, featurizer.horizon), np.nan)
-    for start, count in track.runs(frame, rows, outcomes):
+    for start, count in track.runs(series, rows, outcomes):
         for name, source in sources.items():
             copy_rows(arrays[name], first, source[:count], start)
         outcomes.scatter(outcome, first, outcomes.value)

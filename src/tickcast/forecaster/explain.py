@@ -1,16 +1,21 @@
 """What a model's weights say. It needs torch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from tickcast.data.frames import parse_bound, spans, stamps_of
+from tickcast.data.options import MAX_TIME
+from tickcast.errors import DataError
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.panel_source import PanelSource
 from tickcast.features.table import Features
 from tickcast.model.tft import TemporalFusionTransformer
 
 _EXPLAINED_ORIGINS = 4096
+_EXPLAINED_SERIES = 48
 _EFFECTS = pl.Schema({"series": str, "input": str, "label": str, "effect": float, "multiplies": bool})
 
 
@@ -23,12 +28,24 @@ class Explanation:
     effects: pl.DataFrame  # series, input, label, effect, multiplies: of a panel's known inputs
 
 
+def sample(frame: pl.DataFrame, since: Any, lookback: int) -> pl.DataFrame:
+    """Series spread evenly through those that have an origin to explain."""
+    stamps, start = stamps_of(frame), -MAX_TIME if since is None else parse_bound(frame, since)
+    rows = [
+        own
+        for own in spans(frame).values()
+        if own.stop - own.start >= lookback and stamps[own.stop - 1] >= start
+    ]
+    if not rows:
+        raise DataError(f"too little history: no origin to explain has {lookback} rows of lookback")
+    return pl.concat(frame[own] for own in rows[:: -(-len(rows) // _EXPLAINED_SERIES)])
+
+
 def explain(
     network: TemporalFusionTransformer, tables: list[Features], featurizer: Featurizer
 ) -> Explanation:
     """Mean weights over origins spread evenly through `tables`, each of which begins with its warm-up."""
     warm_up = network.config.lookback - 1
-    tables = tables[:: -(-len(tables) * 16 // _EXPLAINED_ORIGINS)]
     weights = []
     for table in tables:
         count = min(len(table.origin) - warm_up, _EXPLAINED_ORIGINS // len(tables))

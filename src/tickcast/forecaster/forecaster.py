@@ -13,17 +13,19 @@ from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import tracking_memory
 from tickcast.config import TFTConfig, check_options
 from tickcast.data import read as reading
-from tickcast.data.frames import future_of, parse_bound, stamps_of
+from tickcast.data.frames import parse_bound
 from tickcast.data.options import MAX_TIME, ReadOptions
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
-from tickcast.errors import ConfigError, DataError, ModelError
+from tickcast.errors import ConfigError, ModelError
 from tickcast.features.rows import HIGH, InputNames
+from tickcast.features.series import each_series, plan_of
 from tickcast.features.table import Features, tabulate
-from tickcast.features.track import tracks
+from tickcast.features.track import track_of
 from tickcast.files import PathLike, Tensors, checksum, load_tensors, save_tensors
 from tickcast.forecaster import file
-from tickcast.serving.batch import Forecasts, as_frame, forecast
+from tickcast.serving.batch import Forecasts, forecast
 from tickcast.serving.pipeline import Pipeline
+from tickcast.serving.table import as_frames
 
 if TYPE_CHECKING:
     from tickcast.forecaster.explain import Explanation
@@ -171,8 +173,7 @@ class Forecaster:
         """`predict`'s table a part at a time, for one too large to hold."""
         if returns and self.pipeline.featurizer.target > HIGH:
             raise ConfigError(f"returns are for price, low and high models; this one forecasts {self.target}")
-        parts = self.forecasts(data, since, **options)
-        return (as_frame(part, self.pipeline, returns=returns) for part in parts)
+        return as_frames(self.forecasts(data, since, **options), self.pipeline, returns=returns)
 
     def forecasts(
         self, data: Any, since: Time = None, precision: str = "int8", future: Any = None, **options: Any
@@ -201,32 +202,32 @@ class Forecaster:
 
     def features(self, data: Any, since: Time = None, future: Any = None) -> dict[str, Features]:
         """Each series' network inputs, scales and outcomes, for every bar from `since` on."""
-        return self._tabulate(data, since, future, inputs=True)
+        return self._tabulate(self.read(data), since, future, inputs=True)
 
     def outcomes(self, data: Any, since: Time = None) -> dict[str, Features]:
         """`features` without the inputs, which take most of the room."""
-        return self._tabulate(data, since, None, inputs=False)
+        return self._tabulate(self.read(data), since, None, inputs=False)
 
     def explain(self, data: Any, since: Time = None, future: Any = None) -> "Explanation":
-        """Variable importance and attention by lag, averaged over the origins from `since` on."""
+        """Variable importance and attention by lag, averaged over origins from `since` on, and effects."""
         network, lookback = self.fp32(), self.config.lookback
-        from tickcast.forecaster.explain import explain
+        from tickcast.forecaster.explain import explain, sample
 
-        tables = self._tabulate(data, since, future, inputs=True, warm_up=lookback - 1).values()
-        if not (long_enough := [table for table in tables if len(table.origin) >= lookback]):
-            raise DataError(f"too little history: no origin to explain has {lookback} rows of lookback")
-        return explain(network, long_enough, self.pipeline.featurizer)
+        frame = sample(self.read(data), since, lookback)
+        tables = self._tabulate(frame, since, future, inputs=True, warm_up=lookback - 1)
+        return explain(network, list(tables.values()), self.pipeline.featurizer)
 
     def _tabulate(
-        self, data: Any, since: Time, future: Any, *, inputs: bool, warm_up: int = 0
+        self, frame: pl.DataFrame, since: Time, future: Any, *, inputs: bool, warm_up: int = 0
     ) -> dict[str, Features]:
-        future_rows, tables = future_of(self.pipeline.read_future(future, self.read_options)), {}
-        frame = self.read(data)
+        pipeline, featurizer, tables = self.pipeline, self.pipeline.featurizer, {}
+        pipeline.check(frame)
+        plan = plan_of(pipeline.read_future(future, self.read_options), featurizer.columns.known)
         start = -MAX_TIME if since is None else parse_bound(frame, since)
-        for track, bars in tracks(self.pipeline.featurizer, self.pipeline.split(frame)):
-            track.expect(future_rows(track.name), bars)
-            first = int(np.searchsorted(stamps_of(bars), start))
-            tables[track.name] = tabulate(track, bars, max(first - warm_up, 0), inputs=inputs)
+        for series in each_series(frame, featurizer.columns):
+            track = track_of(featurizer, series, plan(series.name))
+            first = max(int(np.searchsorted(series.time, start)) - warm_up, 0)
+            tables[series.name] = tabulate(track, series, first, inputs=inputs)
         return tables
 
     def _reading(self, options: dict[str, Any]) -> ReadOptions:

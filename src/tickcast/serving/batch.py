@@ -1,7 +1,7 @@
 """Forecasts for whole frames, a run of origins at a time, so that memory stays flat."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,16 @@ import numpy as np
 import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
-from tickcast.data.frames import UTC, future_of, is_market, split_series, stamps_of, without_trailing_gaps
+from tickcast.data.frames import (
+    spans,
+    stamps_of,
+    without_trailing_gaps,
+)
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, TickcastWarning, listed
-from tickcast.features.track import tracks
+from tickcast.features.inputs import BETWEEN, LISTED
+from tickcast.features.series import each_series, plan_of
+from tickcast.features.track import track_of
 from tickcast.serving.lane import Lane
 from tickcast.serving.pipeline import Pipeline
 
@@ -38,30 +44,35 @@ def forecast(
     runner: Callable[[F32], Any] | None = None,
 ) -> Iterator[Forecasts]:
     """Forecast from every origin at or after `since`, or else from each series' last."""
-    lookback = pipeline.network.config.lookback
-    whole = pipeline.split(frame, lookback)
-    past = _without_blanks(frame, whole, pipeline.featurizer.horizon) if since is None else whole
-    frames = _with_origins(past, since, lookback)
-    buffers, future_rows = pipeline.buffers(max(map(len, frames.values()))), future_of(future)
+    featurizer, lookback = pipeline.featurizer, pipeline.network.config.lookback
+    lengths = pipeline.check(frame, lookback)
+    if since is None and not featurizer.market:
+        lengths = _without_blanks(frame, lengths, featurizer.horizon)
+    _check_origins(frame, lengths, since, lookback)
+    buffers, plan = pipeline.buffers(max(lengths.values())), plan_of(future, featurizer.columns.known)
     rows, uncovered, served = buffers.rows, dict[str, int](), False
-    for track, bars in tracks(pipeline.featurizer, frames):
-        name = track.name
-        track.expect(future_rows(name), whole[name])
-        lane, stamps = Lane(pipeline, track, runner), stamps_of(bars)
-        wanted = len(bars) - 1 if since is None else int(np.searchsorted(stamps, since))
-        contracts = (
-            bars["contract"] if pipeline.featurizer.market else pl.Series(dtype=pl.String).clear(len(bars))
+    for whole in each_series(frame, featurizer.columns):
+        name, length = whole.name, lengths.get(whole.name, 0)
+        wanted = length - 1 if since is None else int(np.searchsorted(whole.time, since))
+        if length < lookback or wanted >= length:
+            continue
+        track, series = (
+            track_of(featurizer, whole, plan(name)),
+            whole if length == len(whole) else whole.head(length),
         )
-        for start, first, count in lane.runs(bars, buffers, wanted):
+        for start, first, count in Lane(pipeline, track, runner).runs(series, buffers, wanted):
             part = slice(max(first, wanted - start), count)
-            if pipeline.needs_known and (lacking := track.lacks(rows.times[part], stamps[-1])).any():
-                uncovered.setdefault(name, rows.times[part][lacking][0])
-                part = slice(part.start, part.start + int(lacking.any(1).argmax()))
+            if track.inputs and pipeline.needs_known:
+                # Within the data, a step with no row is one that never came. Beyond it, a panel needs each.
+                beyond = (rows.times[part] > series.time[-1]) & (not featurizer.market)
+                if (lacking := rows.standing[part] > np.where(beyond, LISTED, BETWEEN)).any():
+                    uncovered[name] = rows.times[part][lacking][0]
+                    part = slice(part.start, part.start + int(lacking.any(1).argmax()))
             if part.start < part.stop:
                 served, origin = True, rows.time[part].copy()
                 yield Forecasts(
                     name,
-                    contracts.slice(start + part.start, len(origin)),
+                    series.contract.slice(start + part.start, len(origin)),
                     origin,
                     track.schedule.ends(origin),
                     rows.close[part].copy(),
@@ -79,57 +90,25 @@ def forecast(
         warnings.warn(f"{need}. They are left out", TickcastWarning, stacklevel=2)
 
 
-def _without_blanks(
-    frame: pl.DataFrame, frames: dict[str, pl.DataFrame], horizon: int
-) -> dict[str, pl.DataFrame]:
-    """If every series of a panel ends in a horizon of empty rows, those are the steps to forecast."""
-    if is_market(frame) or any(rows["value"].tail(horizon).is_not_nan().any() for rows in frames.values()):
-        return frames
-    return split_series(without_trailing_gaps(frame))
+def _without_blanks(panel: pl.DataFrame, lengths: dict[str, int], horizon: int) -> dict[str, int]:
+    """If every series ends in a horizon of empty rows, those are the steps to forecast, and not history."""
+    blank = np.isnan(panel["value"].to_numpy())
+    if not all(blank[own][-horizon:].all() for own in spans(panel).values()):
+        return lengths
+    kept = {name: own.stop - own.start for name, own in spans(without_trailing_gaps(panel)).items()}
+    return dict.fromkeys(lengths, 0) | kept
 
 
-def _with_origins(
-    frames: dict[str, pl.DataFrame], since: int | None, lookback: int
-) -> dict[str, pl.DataFrame]:
-    """The series that have an origin to forecast from. Those that are too short are named."""
-    short = [f"{name} ({len(bars)} rows)" for name, bars in frames.items() if len(bars) < lookback]
+def _check_origins(frame: pl.DataFrame, lengths: dict[str, int], since: int | None, lookback: int) -> None:
+    """Some series must have an origin to forecast from. Those that are too short are named."""
+    short = [f"{name} ({length} rows)" for name, length in lengths.items() if length < lookback]
     text = f"too little history: the model needs {lookback} rows, more than there are of {listed(short)}"
-    if len(short) == len(frames):
+    if len(short) == len(lengths):
         raise DataError(text if short else "the data has no rows")
     if short:
         warnings.warn(f"{text}; they get no forecast", TickcastWarning, stacklevel=2)
-    ends = {name: int(stamps_of(bars)[-1]) for name, bars in frames.items() if len(bars) >= lookback}
-    if since is not None and since > max(ends.values()):
-        raise DataError(f"the data ends at {format_time(max(ends.values()))}, before {format_time(since)}")
-    return {name: frames[name] for name, end in ends.items() if since is None or end >= since}
-
-
-def level_names(levels: Sequence[float]) -> list[str]:
-    """The column of each level, such as `q0.05`."""
-    return [f"q{np.format_float_positional(level, 12, trim='-')}" for level in levels]
-
-
-def as_frame(forecasts: Forecasts, pipeline: Pipeline, *, returns: bool) -> pl.DataFrame:
-    """A row for each origin and step."""
-    count, horizon = forecasts.times.shape
-    quantiles = (
-        np.log(forecasts.quantiles / forecasts.last[:, None, None]) if returns else forecasts.quantiles
-    )
-    columns = np.ascontiguousarray(quantiles.reshape(count * horizon, -1).T)
-    origin = np.repeat(np.arange(count), horizon)
-
-    def stamps(nanoseconds: I64) -> pl.Series:
-        return pl.Series(nanoseconds).cast(UTC if pipeline.dated else pl.Int64)
-
-    return pl.DataFrame(
-        {
-            "series": pl.repeat(forecasts.series, len(origin), dtype=pl.String, eager=True),
-            "contract": forecasts.contract.gather(origin),
-            "origin": stamps(forecasts.origin[origin]),
-            "known_at": stamps(forecasts.known_at[origin]),
-            "in_sample": (forecasts.origin < pipeline.until)[origin],
-            "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count),
-            "time": stamps(forecasts.times.ravel()),
-            **dict(zip(level_names(pipeline.network.config.levels), columns, strict=True)),
-        }
-    )
+    if since is not None:
+        stamps = stamps_of(frame)
+        end = max(stamps[own.stop - 1] for name, own in spans(frame).items() if lengths[name] >= lookback)
+        if since > end:
+            raise DataError(f"the data ends at {format_time(end)}, before {format_time(since)}")

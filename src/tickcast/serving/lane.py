@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from tickcast.calibration.online import Tracker
 from tickcast.compiled.struct import F32, I64, Struct
-from tickcast.data.frames import stamps_of
+from tickcast.features.series import Series
 from tickcast.features.track import Track
 from tickcast.features.units import Units
 from tickcast.serving.finish import Buffers, Finisher, finish
@@ -42,15 +41,15 @@ class Lane:
         """The state that lies in structs."""
         return self.track.states | {"tracker": self.finisher.tracker.state}
 
-    def runs(self, frame: pl.DataFrame, buffers: Buffers, wanted: int) -> Iterator[tuple[int, int, int]]:
-        """Feed `frame`, and forecast at least its rows from `wanted` on that are past the warm-up.
+    def runs(self, series: Series, buffers: Buffers, wanted: int) -> Iterator[tuple[int, int, int]]:
+        """Feed `series`, and forecast at least its rows from `wanted` on that are past the warm-up.
 
-        Yields, while `buffers` hold a run: its start in `frame`, its first row with a forecast, its length.
+        Yields, while `buffers` hold a run: its start in `series`, its first row with a forecast, its length.
         """
         rows, track = buffers.rows, self.track
-        unseen = int(np.searchsorted(stamps_of(frame), self.finisher.until))  # calibration learns from these
+        unseen = int(np.searchsorted(series.time, self.finisher.until))  # calibration learns from these
         begin = max(min(wanted, unseen), self.lookback - 1 - track.clock.state.count)
-        for start, count in track.runs(frame, rows, buffers.outcomes):
+        for start, count in track.runs(series, rows, buffers.outcomes):
             first = min(max(begin - start, 0), count)
             self.network.run(rows.historical[:count], rows.future[first:count], buffers.raw[first:count])
             finish(self.finisher.address, buffers.address, count, first)

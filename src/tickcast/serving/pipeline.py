@@ -10,7 +10,7 @@ import polars as pl
 
 from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import Calibration
-from tickcast.data.frames import BOOK, is_dated, is_market, split_series, stamps_of
+from tickcast.data.frames import BOOK, is_dated, is_market, spans, stamps_of
 from tickcast.data.options import ReadOptions, format_time, is_step
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
@@ -118,13 +118,13 @@ class Pipeline:
             return frame.with_columns(series=pl.lit(self.series[0]))
         return frame
 
-    def split(self, frame: pl.DataFrame, shortest: int = 0) -> dict[str, pl.DataFrame]:
-        """A loaded frame by series, once those of at least `shortest` rows are known to suit this model."""
+    def check(self, frame: pl.DataFrame, shortest: int = 0) -> dict[str, int]:
+        """Each series' length, once those of at least `shortest` rows are known to suit this model."""
         if is_market(frame) != self.featurizer.market:
             kinds = ("a panel", "market bars")
             fitted = self.featurizer.market
             raise DataError(f"the model was fitted on {kinds[fitted]}, but this data is {kinds[not fitted]}")
         self.check_times(frame)
-        frames = split_series(frame)
-        self.check_series(name for name, rows in frames.items() if len(rows) >= shortest)
-        return frames
+        lengths = {name: own.stop - own.start for name, own in spans(frame).items()}
+        self.check_series(name for name, length in lengths.items() if length >= shortest)
+        return lengths

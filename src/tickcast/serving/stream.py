@@ -1,23 +1,22 @@
 """Forecasts bar by bar, through the same compiled stages as a batch."""
 
 import warnings
-from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
-from tickcast.data.frames import future_of
-from tickcast.data.options import MAX_TIME, format_time
+from tickcast.data.options import format_time
 from tickcast.data.symbols import identify, root
 from tickcast.errors import DataError, InputError, RejectedBar, TickcastWarning
 from tickcast.features.clock import LATE, admit, count_missed, put_bar
+from tickcast.features.inputs import LISTED, OUTSIDE, Inputs, write_inputs
 from tickcast.features.outcomes import settle
-from tickcast.features.state import restore_state, state_of
-from tickcast.features.track import Track, tracks
+from tickcast.features.series import each_series, plan_of
+from tickcast.features.track import Track
 from tickcast.files import Tensors, prefixed, under
 from tickcast.serving import snapshot
 from tickcast.serving.finish import finish
@@ -64,13 +63,14 @@ class BarStream:
         self.levels = pipeline.network.config.levels
         self._buffers = buffers = pipeline.buffers(1)
         self._bound: dict[str, _BoundLane] = {}
-        self._future = future_of(None)
+        self._columns = pipeline.featurizer.columns
+        self._plan = plan_of(None, self._columns.known)
         self._interval, self._leaps = pipeline.interval, Leaps(pipeline)
         self._times, self._quantiles = buffers.rows.times[0], buffers.quantiles[0]
         self._addresses = buffers.rows.address, buffers.outcomes.address, buffers.address
         self._stages = put_bar.native, admit.native, settle.native, finish.native
-        columns = pipeline.featurizer.columns
-        self._has_columns = bool(columns.observed.names or columns.known.names)
+        self._has_columns = bool(len(self._columns.order))
+        self._known_names = {column.name for column in self._columns.known.columns}
         self._market = pipeline.featurizer.market
 
     def push(
@@ -108,7 +108,7 @@ class BarStream:
         except (TypeError, ValueError, OverflowError) as error:
             raise RejectedBar(f"{series}: a bar takes nanoseconds and five numbers ({error})") from None
         if not (
-            self._admit_with_columns(bound.track, inputs)
+            self._admit_with_columns(bound, inputs or {})
             if self._has_columns
             else admit_bar(bound.clock, rows, 1)
         ):
@@ -141,20 +141,23 @@ class BarStream:
 
     def warm(self, frame: pl.DataFrame) -> None:
         """Feed a loaded frame in bulk, with the same effect as pushing each of its bars."""
-        frames = self.pipeline.split(frame)
-        buffers = self.pipeline.buffers(max(map(len, frames.values()), default=1))
-        for new, bars in tracks(self.pipeline.featurizer, frames):
-            lane = self._lane(new.name) if new.name in self._bound else Lane(self.pipeline, new)
-            lane.track.expect(self._future(new.name), bars)
-            deque(lane.runs(bars, buffers, len(bars)), maxlen=0)
-            _check_known(lane.track, lane.times)  # its last forecasts, which calibration learns from
+        buffers = self.pipeline.buffers(max(self.pipeline.check(frame).values(), default=1))
+        for series in each_series(frame, self._columns):
+            name = series.name
+            lane = self._lane(name) if name in self._bound else self._start(name, series.static)
+            lane.track.expect(self._plan(name), (series.time, series.known))
+            *_, (_, _, count) = lane.runs(series, buffers, len(series))
+            if (
+                buffers.rows.standing[count - 1].max() == OUTSIDE
+            ):  # calibration learns from its last forecasts
+                raise _needs_known(name, lane.times[0], lane.times[-1])
             self._bind(lane)
 
     def expect(self, future: pl.DataFrame | None) -> None:
         """Use this loaded table of known inputs from now on. It must reach each origin's last step."""
-        self._future = future_of(future)
+        self._plan = plan_of(future, self._columns.known)
         for name, bound in self._bound.items():
-            bound.track.expect(self._future(name))
+            bound.track.expect(self._plan(name))
 
     def times(self, series: str) -> I64:
         """The stamp of each step of the series' last forecast, in nanoseconds."""
@@ -189,7 +192,7 @@ class BarStream:
         self._leaps.restore(under(_LEAPS, state))
         self._bound = {lane.track.name: _BoundLane(lane, self) for lane in restored}
         for lane in restored:
-            lane.track.expect(self._future(lane.track.name))
+            lane.track.expect(self._plan(lane.track.name))
 
     def _lane(self, series: str) -> Lane:
         if series not in self._bound:
@@ -202,14 +205,14 @@ class BarStream:
             if not isinstance(series, str):
                 raise DataError(f"a series is named by a string, not by {series!r}")
             self.pipeline.check_series([series])
-            featurizer = self.pipeline.featurizer
-            lane = Lane(
-                self.pipeline, Track(featurizer, series, featurizer.columns.static.encode(inputs or {})[0])
-            )
+            lane = self._start(series, self._columns.static.encode(inputs or {})[0])
         except DataError as error:
             raise RejectedBar(str(error)) from None
-        lane.track.expect(self._future(series))
+        lane.track.expect(self._plan(series))
         return _BoundLane(lane, self)
+
+    def _start(self, series: str, static: F32) -> Lane:
+        return Lane(self.pipeline, Track(self.pipeline.featurizer, series, static))
 
     def _bind(self, lane: Lane) -> None:
         self._bound[lane.track.name] = _BoundLane(lane, self)
@@ -231,7 +234,7 @@ class BarStream:
         leap, first = disproved
         text = f"the bar at {format_time(leap.time)} had a wrong stamp; the forecasts from it on are void"
         warnings.warn(f"{track.name}: {text}", TickcastWarning, stacklevel=3)
-        leap.before.track.known = track.known
+        leap.before.track.inputs = track.inputs
         self._bind(leap.before)
         with suppress(RejectedBar):
             self.push(track.name, **first)
@@ -247,21 +250,29 @@ class BarStream:
         ):
             raise InputError(f"out must be a writable float64 array of shape {shape}")
 
-    def _admit_with_columns(self, track: Track, inputs: Mapping[str, Any] | None) -> bool:
-        rows, before = self._buffers.rows, state_of(track.clock.state)
-        columns, inputs = track.featurizer.columns, inputs or {}
+    def _admit_with_columns(self, bound: _BoundLane, inputs: Mapping[str, Any]) -> bool:
+        """A bar's own known inputs are those given with it, or else the table's."""
+        track, rows = bound.track, self._addresses[0]
         try:
-            observed = columns.observed.encode(inputs)
-            if not admit(track.clock.address, rows.address, 1):
-                return False
-            known = _known_now(track, rows.time, self._times, inputs)
+            observed = self._columns.observed.encode(inputs)
+            own = self._columns.known.encode(inputs) if self._known_names <= inputs.keys() else None
         except DataError as error:
-            restore_state(track.clock.state, before)
             raise RejectedBar(str(error)) from None
-        if self.pipeline.needs_known and track.lacks(self._times, -MAX_TIME).all():
-            text = "the table of known inputs has no row for any step of a forecast: earlier rows stand in"
-            warnings.warn(text, TickcastWarning, stacklevel=3)
-        track.add_columns(rows, 1, observed, known)
+        before = track.clock.state.scalars()
+        if not admit.native(bound.clock, rows, 1):
+            return False
+        table = cast(Inputs, track.inputs)
+        if standing := write_inputs.native(table.address, rows, 1, observed, own):
+            if standing == OUTSIDE:
+                track.clock.state.reset(before)
+                raise _needs_known(
+                    track.name, self._buffers.rows.time[0] if own is None else self._times[0], self._times[-1]
+                )
+            if table.nearest != LISTED and self.pipeline.needs_known:
+                text = (
+                    "the table of known inputs has no row for any step of a forecast: earlier rows stand in"
+                )
+                warnings.warn(text, TickcastWarning, stacklevel=3)
         return True
 
 
@@ -278,18 +289,6 @@ def _rolls(track: Track, contract: object) -> bool:
     return bool(track.clock.state.count)
 
 
-def _check_known(track: Track, needed: I64) -> None:
-    if track.lacks(needed).any():
-        raise DataError(
-            f"{track.name} needs known inputs from {format_time(needed[0])} through "
-            f"{format_time(needed[-1])}: give them with --future (future=)"
-        )
-
-
-def _known_now(track: Track, time: I64, steps: I64, inputs: Mapping[str, Any]) -> F32:
-    """A bar's own known inputs: those given with it, or else the table's. Its steps must have theirs too."""
-    group = track.featurizer.columns.known
-    given = all(column.name in inputs for column in group.columns)
-    needed = steps if given else np.r_[time, steps]
-    _check_known(track, needed)
-    return group.encode(inputs) if given or track.known is None else track.known.at(time)
+def _needs_known(series: str, first: int, last: int) -> RejectedBar:
+    span = f"from {format_time(first)} through {format_time(last)}"
+    return RejectedBar(f"{series} needs known inputs {span}: give them with --future (future=)")

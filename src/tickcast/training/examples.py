@@ -11,8 +11,9 @@ from tickcast.data.frames import stamps_of
 from tickcast.errors import DataError
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.outcomes import Outcomes
+from tickcast.features.series import each_series
 from tickcast.features.table import copy_rows
-from tickcast.features.track import run_length, tracks
+from tickcast.features.track import run_length, track_of
 from tickcast.training.segments import Examples
 
 MAX_INPUT_BYTES = 16 << 30
@@ -42,13 +43,13 @@ def make_examples(
     rows = featurizer.rows(run_length(featurizer, lengths.max()))
     outcomes = Outcomes.allocate(len(rows.time), featurizer.horizon)
     rng = np.random.default_rng(seed)
-    for i, (track, frame) in enumerate(tracks(featurizer, frames)):
-        track.expect(frame)
+    for i, series in enumerate(each_series(pl.concat(frames.values(), rechunk=False), featurizer.columns)):
+        track = track_of(featurizer, series)
         static[i] = track.static
         parts = [(_series(training, i), 0), (_series(held_out, i), firsts[i])]
         (before, _), (after, _) = parts
         purged = np.zeros(before.targets.shape, bool)
-        for start, count in track.runs(frame, rows, outcomes):
+        for start, count in track.runs(series, rows, outcomes):
             # A price on a grid stands for the tick around it. Spreading it out gives the network a smooth
             # distribution to learn, whose quantiles round to those of the grid.
             decided = slice(outcomes.count)

@@ -84,7 +84,7 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
         split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
         if parent:
-            parent.pipeline.split(frame)
+            parent.pipeline.check(frame)
         featurizer = (
             parent.pipeline.featurizer if parent else fit_featurizer(frames, size, split, fitting, read, lag)
         )

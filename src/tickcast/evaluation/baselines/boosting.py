@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from tickcast.data.frames import STAMP
+from tickcast.data.frames import STAMP, batches
 from tickcast.errors import missing_extra
 from tickcast.evaluation.baselines.shape import step_quantiles
-from tickcast.evaluation.frames import batches, training_start
+from tickcast.evaluation.frames import training_start
 from tickcast.evaluation.scores import nearest
 from tickcast.evaluation.tape import Tape, to_score_units
 from tickcast.features.table import Features

@@ -12,7 +12,7 @@ from tickcast.data.read import load
 from tickcast.errors import DataError
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.tape import PRICE_TARGETS, Tape, to_score_units
-from tickcast.serving.batch import level_names
+from tickcast.serving.table import level_names
 
 Given = dict[str, pl.DataFrame]  # by `series/step`: series, time, then a column for each level
 
