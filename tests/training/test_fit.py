@@ -5,6 +5,7 @@ import tickcast as tc
 from support.features import featurizer_of, table_of
 from support.market import bars_from, session_minutes
 from tickcast.data.frames import split_series, stamps_of
+from tickcast.errors import TickcastWarning
 from tickcast.training.examples import make_examples
 
 QUICK = {"hidden": 8, "lookback": 20, "max_steps": 4, "calendar": "none", "progress": False}
@@ -82,3 +83,18 @@ def test_a_negative_price_points_to_a_column_target():
     data = bars_from("CL", TIMES, np.linspace(20, -37, len(TIMES)))
     with pytest.raises(tc.DataError, match=r"CL: the bar at 2025-01-0.*zero or less.*--target close"):
         tc.fit(data, **QUICK)
+
+
+def test_a_run_that_is_not_resumed_is_kept_aside(bars, tmp_path):
+    options = {
+        "hidden": 8,
+        "max_steps": 2,
+        "calendar": "none",
+        "progress": False,
+        "checkpoint": str(tmp_path / "run"),
+    }
+    tc.fit(bars[:2000], **options)
+    first = (tmp_path / "run").read_bytes()
+    with pytest.warns(TickcastWarning, match="kept in"):
+        tc.fit(bars[:2000], seed=1, **options)
+    assert (tmp_path / "run.previous").read_bytes() == first != (tmp_path / "run").read_bytes()

@@ -255,7 +255,7 @@ class BarStream:
         track, rows = bound.track, self._addresses[0]
         try:
             observed = self._columns.observed.encode(inputs)
-            own = self._columns.known.encode(inputs) if self._known_names <= inputs.keys() else None
+            own = self._columns.known.encode(inputs) if self._known_names.issubset(inputs) else None
         except DataError as error:
             raise RejectedBar(str(error)) from None
         before = track.clock.state.scalars()

@@ -40,13 +40,14 @@ class Checkpoint:
             return record, best
         if self.writes:
             check_writable(self.path)
-        if Path(self.path).exists():
+        if (options.resume or self.writes) and Path(self.path).exists():
             # Read even when starting anew, so that a file of another kind is never written over.
             meta, tensors = load_tensors(self.path, KIND)
             if options.resume:
                 record, best = self._restore(meta, tensors), under("best", tensors)
             else:
-                self._warn(f"starting anew in place of the run in {self.path}; resume would go on with it")
+                aside = Path(self.path).replace(f"{self.path}.previous")
+                self._warn(f"starting anew, since resume was not given; the earlier run is kept in {aside}")
         elif options.resume:
             self._warn(f"there is no checkpoint at {self.path}, so the fit starts from the beginning")
         rank = self.learner.rank
