@@ -51,6 +51,7 @@ CASES = {
     "avx2": Case("engine", default=platform.machine() in ("x86_64", "AMD64"), env=AVX2),
     "scale": Case("jobs", default=False),
     "commands": Case("jobs", default=False),
+    "panels": Case("panels", default=False),
 }
 
 
