@@ -161,7 +161,7 @@ def test_your_own_forecasts_are_scored_on_the_same_origins(few, model, tmp_path)
     assert "2025-01-23 23:5" in same.folds[0].last_origin
     shifted = own.with_columns(pl.selectors.starts_with("q0") + 5)
     assert tc.backtest(few, model, against=shifted, **window).skill["yours"].skill > 0.1
-    with pytest.raises(tc.DataError, match="no usable forecast of ES for step 3"):
+    with pytest.raises(tc.DataError, match=r"forecast of ES for step 3 .* is absent"):
         tc.backtest(few, model, against=own.filter(pl.col("step") != 3), **window)
 
 

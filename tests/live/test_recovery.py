@@ -1,5 +1,7 @@
 """Feeds that go wrong, and restarts that come late."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,8 +9,8 @@ import pytest
 import tickcast as tc
 from support.dbn import bar, write
 from support.live import from_lines, from_predict, json_lines, pumped
-from tickcast.data.frames import STAMP
-from tickcast.data.options import HOUR, MINUTE, parse_time
+from tickcast.data.frames import STAMP, stamps_of
+from tickcast.data.options import HOUR, MINUTE, format_time, parse_time
 from tickcast.errors import TickcastWarning
 from tickcast.files import exclusive
 
@@ -78,6 +80,79 @@ def test_the_history_fills_the_gap_after_an_old_snapshot(model, parent, tmp_path
             else [encoded(parent, between(parent.records, resumed, 1 << 62))]
         )
         assert from_lines(pumped(stream, *pieces)) == expected
+
+
+@pytest.mark.parametrize("form", ["dbn", "json"])
+@pytest.mark.parametrize("stamp", ["repeated", "far ahead"])
+def test_an_odd_bar_at_a_restart_does_not_switch_the_history_off(model, parent, tmp_path, stamp, form):
+    stopped, resumed, state = ROLL - 8 * HOUR, ROLL - 7 * HOUR, tmp_path / "state"
+    front = tc.read(parent.path)
+
+    def feed(*spans):
+        if form == "dbn":
+            return encoded(parent, [record for span in spans for record in between(parent.records, *span)])
+        return b"".join(b"".join(json_lines(front.filter(STAMP.is_between(*s, "left")))) for s in spans)
+
+    ahead, repeat = (ROLL - 4 * HOUR, ROLL - 4 * HOUR + MINUTE), (stopped - MINUTE, stopped)
+    pumped(model.stream(), feed((0, stopped), *[ahead] * (stamp == "far ahead")), state=state)
+    stream = model.stream(front.filter(resumed > STAMP), state)
+    with pytest.warns(TickcastWarning, match="wrong stamp") if stamp == "far ahead" else nullcontext():
+        lines = pumped(stream, feed(*[repeat] * (stamp == "repeated"), (resumed, ROLL - 2 * HOUR)))
+    assert from_lines(lines) == from_predict(model, front.filter(STAMP < ROLL - 2 * HOUR), since=resumed)
+
+
+def test_a_restart_across_a_roll_keeps_the_historys_contract(model, parent, tmp_path):
+    stopped, resumed, state = ROLL - 30 * HOUR, ROLL + HOUR, tmp_path / "state"
+    pumped(model.stream(), encoded(parent, between(parent.records, 0, stopped)), state=state)
+    stream = model.stream(tc.read(parent.path).filter(resumed > STAMP), state)
+    lines = pumped(stream, encoded(parent, between(parent.records, resumed, 1 << 62)))
+    assert from_lines(lines) == from_predict(model, parent.path, since=resumed)
+
+
+def test_a_hole_between_the_snapshot_and_the_history_is_logged(model, bars, tmp_path, caplog):
+    model.stream(bars[:100]).save(tmp_path / "state")
+    pumped(model.stream(bars[150:200], tmp_path / "state"), *json_lines(bars[200]))
+    assert (
+        f"from {format_time(stamps_of(bars)[100])} until {format_time(stamps_of(bars)[150])}" in caplog.text
+    )
+
+
+def test_pushes_that_overtake_the_history_are_not_fed_again_at_a_later_gap(model, bars, tmp_path):
+    model.stream(bars[:100]).save(tmp_path / "state")
+    stream, pushed = model.stream(bars[:105], tmp_path / "state"), pl.concat([bars[:110], bars[115]])
+    *_, last = (stream.push(*row) for row in pushed[100:].with_columns(STAMP).rows())
+    assert last.tobytes() == from_predict(model, pushed)["ES", stamps_of(pushed)[-1]][-1]
+
+
+def test_late_bars_from_before_the_daily_halt_are_only_late(model, bars):
+    es = bars.filter(series="ES")
+    opens = int(np.searchsorted(stamps_of(es), ROLL))
+    before, late, after = es[: opens - 2], es[opens - 2 : opens], es[opens : opens + 20]
+    stream = model.stream(before)
+    lines = pumped(stream, *json_lines(after[:3]), *json_lines(late), *json_lines(after[3:]))
+    assert from_lines(lines) == from_predict(model, pl.concat([before, after]), since=ROLL)
+    assert stream.tally.rejected == 2
+
+
+def test_a_stamp_off_the_grid_costs_no_other_bar(model, bars, caplog):
+    stray = bars[100].with_columns(pl.col("time").dt.offset_by("17s"))
+    lines = pumped(model.stream(bars[:100]), *json_lines(stray), *json_lines(bars[101:110]))
+    whole = pl.concat([bars[:100], bars[101:110]])
+    assert from_lines(lines) == from_predict(model, whole, since=bars["time"][101])
+    assert "off the grid" in caplog.text
+
+
+def test_a_model_whose_training_stamps_strayed_takes_such_stamps(bars):
+    es = bars.filter(series="ES")[:3000]
+    es = pl.concat([es[:500], es[500].with_columns(pl.col("time").dt.offset_by("17s")), es[503:]])
+    model = tc.fit(es, calendar="none", hidden=8, max_steps=2, progress=False)
+    assert es["time"][500] in model.predict(es, since="2000-01-01")["origin"]
+
+
+def test_the_command_fails_if_every_bar_is_rejected(start):
+    process = start()
+    assert b"every bar was rejected" in process.communicate(b"not a bar\n")[1]
+    assert process.returncode == 1
 
 
 def test_the_history_is_not_read_if_there_is_no_gap(model, bars, tmp_path):

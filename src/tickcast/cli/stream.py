@@ -14,7 +14,7 @@ import typer
 
 from tickcast.cli.flags import AnySeries, Future, Model, flags
 from tickcast.data.options import ReadOptions
-from tickcast.errors import ConfigError
+from tickcast.errors import ConfigError, DataError
 
 STALLED_SECONDS = 3
 
@@ -90,3 +90,5 @@ def stream(
             if hasattr(signal, "alarm"):
                 signal.alarm(0)
             log.info("%s", running.tally)
+    if running.tally.rejected and not (running.tally.served or running.tally.replayed):
+        raise DataError("every bar was rejected")

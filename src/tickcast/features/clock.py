@@ -5,14 +5,14 @@ import math
 from tickcast.compiled.jit import entry, inline
 from tickcast.compiled.struct import Struct
 from tickcast.data.frames import PRICES
-from tickcast.data.options import format_interval, format_time
+from tickcast.data.options import MINUTE, format_interval, format_time
 from tickcast.data.schedule import FIRST_TIME, LAST_TIME, Timetable, local_shift, next_stamp, period
 from tickcast.features.rows import Rows
 
-(ADMITTED, DUPLICATE, LATE, FINER, COARSER, BAD_TIME, NOT_FINITE, NOT_POSITIVE, INVERTED, BAD_VOLUME) = range(
-    10
-)
-NO_RETURNS = "has a price of zero or less, so no log return; fit with --target COLUMN, such as --target close"
+ADMITTED, DUPLICATE, LATE, FINER, COARSER, STRAY, BAD_TIME = range(7)
+NOT_FINITE, NOT_POSITIVE, INVERTED, BAD_VOLUME = range(7, 11)
+NO_RETURNS = "has a price of zero or less, so no log return"
+ZONE_STEP = 15 * MINUTE  # no time zone or change of clocks moves stamps by a part of this
 _COARSE_RUN = 24  # this many gaps in a row that share a multiple of the interval are another bar size
 _LARGEST = 1e100  # beyond it, a square overflows
 _MAX_MISSED = 10_000_000
@@ -32,7 +32,7 @@ class Clock(Struct):
     """A series' schedule and the rules for its bars."""
 
     table: Timetable
-    min_gap: int
+    min_gap: int  # the interval itself, if every stamp in training lay on its grid
     market: int
     state: ClockState
     fault: int  # why the last call stopped short
@@ -56,9 +56,10 @@ def explain_fault(clock: Clock, rows: Rows, row: int) -> str:
         LATE: f"is late: the last one was at {format_time(last)}",
         FINER: f"comes {format_interval(max(time - last, 1))} after the last one, but {size}{coarsen}",
         COARSER: f"is one of a run of bars {format_interval(max(time - last, 1))} apart, but {size}",
+        STRAY: f"is off the grid of the bars before it: {size}",
         BAD_TIME: "is outside the years 1710 to 2199",
         NOT_FINITE: f"is not finite ({prices if clock.market else rows.close[row]})",
-        NOT_POSITIVE: NO_RETURNS,
+        NOT_POSITIVE: f"{NO_RETURNS} ({prices})",
         INVERTED: f"has its high below its low ({prices})",
         BAD_VOLUME: f"has a volume that is negative or not finite ({rows.volume[row]})",
     }[clock.fault]
@@ -90,6 +91,10 @@ def _advance(clock: Clock, time: int) -> int:
             return DUPLICATE if gap == 0 else LATE
         if gap < clock.min_gap or period(table, time) == period(table, state.time):
             return FINER
+        if gap != table.interval and clock.min_gap == table.interval:
+            grid = math.gcd(table.interval, ZONE_STEP)
+            if gap % grid and (state.time - table.phase) % grid == 0:
+                return STRAY
         bars = gap // table.interval if gap != table.interval and not table.months else 1
         shared = math.gcd(state.stride, bars)
         if shared > 1 and state.run >= _COARSE_RUN:
@@ -133,13 +138,12 @@ def put_bar(
 
 
 @entry
-def count_missed(clock: Clock) -> int:
-    """How many scheduled bars lie between the last two that came."""
-    table, state = clock.table, clock.state
-    time, missed = state.previous, 0
+def count_missed(clock: Clock, first: int, last: int) -> int:
+    """How many scheduled bars lie between two stamps."""
+    table, time, missed = clock.table, first, 0
     while missed < _MAX_MISSED:
-        time = next_stamp(table, state.previous, time)[0]
-        if period(table, time) >= period(table, state.time):
+        time = next_stamp(table, first, time)[0]
+        if period(table, time) >= period(table, last):
             break
         missed += 1
     return missed

@@ -13,6 +13,7 @@ from tickcast.data.frames import is_market, stamps_of
 from tickcast.data.options import DAY, ReadOptions
 from tickcast.data.schedule import Schedule
 from tickcast.data.schedule_fit import by_weekdays, fit_schedule
+from tickcast.features.clock import ZONE_STEP
 from tickcast.features.columns import Columns
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.market_fit import fit_market
@@ -48,7 +49,9 @@ def fit_featurizer(
         source = fit_panel(training, schedules, options.horizon, options.lookback, columns)
     # Months differ in length, and a daily stamp in a local zone moves with its clocks.
     nominal = max(size[0] * 3 // 4, 1) if size[1] or schedules[0].phase < 0 else size[0]
-    min_gap = min(nominal, *(int(np.diff(times).min(initial=nominal)) for times in stamps.values()))
+    gaps = np.concatenate([np.diff(times) for times in stamps.values()])
+    strays = (gaps % np.gcd(size[0], ZONE_STEP)).any()
+    min_gap = min(int(gaps.min(initial=nominal)), size[0] - int(strays))
     return Featurizer(target, options.horizon, tuple(frames), tuple(schedules), min_gap, source, columns)
 
 

@@ -61,7 +61,8 @@ def infer_tick(prices: F64) -> float:
 def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[str, Any]:
     if len(bad := frame.filter(pl.min_horizontal(PRICES) <= 0)):
         name, time = bad["series"][0], format_time(stamps_of(bad)[0])
-        raise DataError(f"{name}: the bar at {time} {NO_RETURNS}")
+        advice = "fit with --target COLUMN, such as --target close"
+        raise DataError(f"{name}: the bar at {time} {NO_RETURNS}; {advice}")
     interval = schedule.interval
     if interval < DAY:
         frame = frame.filter(STAMP.max() - _RECENT < STAMP)

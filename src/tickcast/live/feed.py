@@ -32,7 +32,10 @@ _CAUSES = {
 
 
 class Feed:
-    """Turns headers and records into the bars that they finish. `on_start` is told the first row's time."""
+    """Turns headers and records into the bars that they finish.
+
+    `on_start` is told the time of the first row that is no replay.
+    """
 
     def __init__(self, builder: BarBuilder, tally: Tally, on_start: Callable[[int], None]) -> None:
         self.builder, self._tally = builder, tally
@@ -125,11 +128,11 @@ class Feed:
     def _market(self, run: Run) -> Iterator[Bar]:
         rows = self._decoder.rows(run)
         if rows is not None:
-            if self._on_start:
-                self._on_start(int(rows["time"][0]))
-                self._on_start = None
             # The model would refuse the bar, and by then the builder could not take a corrected one.
             mark_undefined(rows, rows["low"] <= 0)
+            if self._on_start and (first := self._rewinder.first_new(rows)) is not None:
+                self._on_start(first)
+                self._on_start = None
             for part in self._rewinder.parts(rows):
                 bars, fates = self.builder.feed(part)
                 if fates.max() > Fate.SPREAD:

@@ -28,6 +28,15 @@ class Rewinder:
         self._leap: _Leap | None = None
         self._reach: int | None = None
 
+    def first_new(self, rows: Records) -> int | None:
+        """The time of the first row that is no replay. The builder may move on before `rows` are fed."""
+        held = self._leap.start if self._leap else self._builder.latest
+        if not len(new := rows["time"][(rows["contract"] >= 0) & (rows["time"] > held)]):
+            return None
+        self._undo(int(new[0]))
+        self._reach = None
+        return int(new[0])
+
     def parts(self, rows: Records) -> Iterator[Records]:
         """`rows`, cut where their stamps jump. The builder must be fed each part before the next is taken."""
         times = rows["time"]
@@ -37,17 +46,25 @@ class Rewinder:
             yield rows
             return
         for part in np.split(rows, np.flatnonzero(np.abs(np.diff(times)) > self._least) + 1):
-            first, leap = int(part["time"][0]), self._leap
+            first = int(part["time"][0])
             if part["contract"][0] != -Fate.UNDEFINED:
-                if leap and leap.start <= first < leap.end - self._least // 2:
-                    self._builder.restore(leap.before)
-                    reach, self._leap = leap.start, None
+                if leap := self._undo(first):
+                    reach = leap.start
                 if not self._leap and reach != LONG_AGO and first - reach > self._least:
                     self._leap = _Leap(self._builder.state(), reach, first)
             self._reach = reach = max(reach, int(part["time"].max()))
             if self._leap and reach - self._leap.end > DOUBTED_BARS * self._builder.interval:
                 self._leap = None
             yield part
+
+    def _undo(self, time: int) -> _Leap | None:
+        """Take back the leap, and return it, if it passed over `time`."""
+        leap = self._leap
+        if not (leap and leap.start <= time < leap.end - self._least // 2):
+            return None
+        self._builder.restore(leap.before)
+        self._leap = None
+        return leap
 
     def state(self) -> Tensors:
         """The leap that is in doubt, if any."""

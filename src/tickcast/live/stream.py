@@ -81,9 +81,9 @@ class Stream(BarStream):
         for series, time, values, contract, inputs in bars:
             if not self._options.keeps(series):
                 continue
-            if self._history is not None:
+            if self._history is not None and not self._is_replay(series, time):
                 self._fill_gap(time)
-            if series in self._held and time <= self._held[series] and not self._leapt_over(series, time):
+            if self._is_replay(series, time):
                 self.tally.replayed += 1
                 continue
             before = self.contract(series) if series in self._bound else None
@@ -152,20 +152,17 @@ class Stream(BarStream):
                     Instrument(series, contract, Session.FUTURES), self.last_time(series) or 0
                 )
 
-    def _leapt_over(self, series: str, time: int) -> bool:
-        return self._leaps.over(self._lane(series), time) is not None
+    def _is_replay(self, series: str, time: int) -> bool:
+        held = series in self._held and time <= self._held[series]
+        return held and not self._leaps.over(self._lane(series), time)
 
     def _read_history(self) -> "Loaded":
-        """The history's bars that the stream does not hold yet. It is read once."""
+        """The history, which is read once."""
         from tickcast.data.read import load  # here, so that a restart does not wait for it
 
         history, self._history = self._history, None
         loaded = load(history, self._options, self.pipeline.targets)
-        frame = self.pipeline.named(loaded.frame, loaded.report.unnamed)
-        if self._held:
-            last = pl.col("series").replace_strict(self._held, default=LONG_AGO, return_dtype=pl.Int64)
-            frame = frame.filter(last < STAMP)
-        return loaded._replace(frame=frame)
+        return loaded._replace(frame=self.pipeline.named(loaded.frame, loaded.report.unnamed))
 
     def _take_history(self, loaded: "Loaded") -> None:
         self.warm(loaded.frame)
@@ -183,12 +180,27 @@ class Stream(BarStream):
         """After a restart, the first bar or record, at `time`, shows whether the history is needed."""
         if self._history is None:
             return
-        if any(bound.times[0] < time for bound in self._bound.values()):
-            loaded = self._read_history()
-            if missing := int((stamps_of(loaded.frame) < time).sum()):
-                log.info("the history has %s bars that came after the snapshot: taking it", f"{missing:,}")
-                self._take_history(loaded)
-        self._history = None
+        lanes = {series: bound.lane for series, bound in self._bound.items()}
+        leaps = [leap for lane in lanes.values() if (leap := self._leaps.over(lane, time))]
+        lanes |= {leap.before.track.name: leap.before for leap in leaps}
+        if all(time <= lane.times[0] for lane in lanes.values()):
+            self._history = None
+            return
+        loaded = self._read_history()
+        last = {series: lane.track.clock.state.time for series, lane in lanes.items()}
+        held = pl.col("series").replace_strict(last, default=LONG_AGO, return_dtype=pl.Int64)
+        rest = loaded.frame.filter(held < STAMP)
+        if not (missing := int((stamps_of(rest) < time).sum())):
+            return
+        log.info("the history has %s bars that came after the snapshot: taking it", f"{missing:,}")
+        for series, first in loaded.frame.group_by("series").agg(STAMP.min()).iter_rows():
+            if series in lanes and lanes[series].times[0] < first:
+                span = f"from {format_time(lanes[series].times[0])} until {format_time(first)}"
+                log.warning("%s: neither the snapshot nor the history has the bars %s", series, span)
+        for leap in leaps:
+            self._undo(leap)
+            self._held.pop(leap.before.track.name, None)
+        self._take_history(loaded._replace(frame=rest))
 
     def _resume(self, path: PathLike) -> None:
         meta, tensors = load_tensors(path, KIND)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tickcast.data.options import is_step
-from tickcast.data.schedule import CLOSURE
+from tickcast.data.schedule import CLOSURE, LAST_TIME
+from tickcast.features.clock import count_missed
 from tickcast.files import Tensors, checked, prefixed, under
 from tickcast.serving import snapshot
 from tickcast.serving.lane import Lane
@@ -44,11 +45,11 @@ class Leaps:
 
     def watch(self, lane: Lane, time: int) -> None:
         """Keep the lane's state if a bar at `time` is a leap."""
-        if (
-            lane.track.clock.state.count
-            and time - int(lane.times[0]) > self._least
-            and not self._doubted(lane)
-        ):
+        clock = lane.track.clock
+        if not clock.state.count or not int(lane.times[0]) + self._least < time <= LAST_TIME:
+            return
+        skipped = count_missed(clock.address, clock.state.time, int(time)) * self._pipeline.interval
+        if skipped > self._least and not self._doubted(lane):
             (copy,) = snapshot.unpack(self._pipeline, snapshot.pack([lane]))
             self._leaps[lane.track.name] = Leap(copy, time)
 
@@ -62,9 +63,13 @@ class Leaps:
         if leap := self.over(lane, bar["time_ns"]):
             count, late = lane.track.clock.state.count, leap.late
             if late and late[0] == count and late[1]["time_ns"] < bar["time_ns"]:
-                return self._leaps.pop(lane.track.name), late[1]
+                return leap, late[1]
             leap.late = count, bar
         return None
+
+    def forget(self, leap: Leap) -> None:
+        """Drop a leap that has been undone."""
+        del self._leaps[leap.before.track.name]
 
     def state(self, lanes: list[Lane]) -> Tensors:
         """The leaps of these lanes that are in doubt."""

@@ -21,7 +21,7 @@ from tickcast.files import Tensors, prefixed, under
 from tickcast.serving import snapshot
 from tickcast.serving.finish import finish
 from tickcast.serving.lane import Lane
-from tickcast.serving.leaps import Leaps
+from tickcast.serving.leaps import Leap, Leaps
 from tickcast.serving.pipeline import Pipeline
 
 _LEAPS = "leaps"
@@ -178,7 +178,8 @@ class BarStream:
 
     def missed(self, series: str) -> int:
         """How many scheduled bars did not come just before the series' last one."""
-        return count_missed(self._lane(series).track.clock.address)
+        clock = self._lane(series).track.clock
+        return count_missed(clock.address, clock.state.previous, clock.state.time)
 
     def state(self) -> Tensors:
         """A copy of every series' state."""
@@ -232,13 +233,21 @@ class BarStream:
         if not (disproved := track.clock.fault == LATE and self._leaps.disprove(bound.lane, bar)):
             raise rejection
         leap, first = disproved
-        text = f"the bar at {format_time(leap.time)} had a wrong stamp; the forecasts from it on are void"
-        warnings.warn(f"{track.name}: {text}", TickcastWarning, stacklevel=3)
-        leap.before.track.inputs = track.inputs
-        self._bind(leap.before)
+        self._undo(leap)
         with suppress(RejectedBar):
             self.push(track.name, **first)
         return self.push(track.name, **bar, out=out)
+
+    def _undo(self, leap: Leap) -> None:
+        """Put a series back as it was before the leap."""
+        track = leap.before.track
+        text = f"earlier bars followed the one at {format_time(leap.time)}, so it had a wrong stamp"
+        warnings.warn(
+            f"{track.name}: {text}; the forecasts from it on are void", TickcastWarning, stacklevel=4
+        )
+        track.inputs = self._lane(track.name).track.inputs
+        self._leaps.forget(leap)
+        self._bind(leap.before)
 
     def _check_out(self, out: Any) -> None:
         shape = self._quantiles.shape

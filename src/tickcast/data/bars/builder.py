@@ -147,6 +147,10 @@ class BarBuilder:
         row["weight"] = UNKNOWN_VOLUME
         self.feed(row)
         self.advance(NEVER)
+        series = self._add_series(instrument)
+        if series["front"] != row["contract"][0]:  # chosen by volumes from before a gap
+            series["front"] = series["chosen"] = row["contract"][0]
+            series["reference"], series["heard"], series["missed"] = -1.0, stamp, 0.0
 
     def _run(self, rows: Records, until: int, final: bool) -> tuple[Records, NDArray[np.uint8]]:
         fates, out = np.empty(len(rows), np.uint8), np.empty(len(rows) + len(self._series_indexes), ROW)

@@ -29,22 +29,24 @@ def given_baseline(forecasts: Given, tape: Tape, levels: np.ndarray) -> Baseline
 
     def baseline(rows: np.ndarray) -> np.ndarray:
         origin, outcome = tape.origin[rows], tape.outcome[rows]
-        quantiles = np.full((*outcome.shape, len(levels)), np.nan)
+        quantiles, given = np.full((*outcome.shape, len(levels)), np.nan), np.zeros(outcome.shape, bool)
         for step in range(outcome.shape[1]):
             if (own := forecasts.get(f"{tape.series}/{step + 1}")) is not None:
                 stamps = stamps_of(own)
                 at = np.searchsorted(stamps, origin).clip(max=len(own) - 1)
-                found = stamps[at] == origin
+                found = given[:, step] = stamps[at] == origin
                 quantiles[found, step] = own[at[found], 2:].to_numpy()
-        if tape.target in PRICE_TARGETS:
-            quantiles[quantiles <= 0] = np.nan
-        if len(absent := np.argwhere(np.isnan(quantiles).any(2) & ~np.isnan(outcome))):
-            row, step = absent[0]
-            raise DataError(
-                f"--against has no usable forecast of {tape.series} for step {step + 1} from "
-                f"{format_time(origin[row])}: give every origin of the test, in the target's own units, "
-                "or narrow the test with --since and --until"
-            )
+        not_prices = (quantiles <= 0) & (tape.target in PRICE_TARGETS)
+        for faulty, cause in (
+            (~given, "is absent: give every origin of the test, or narrow it with --since and --until"),
+            (np.isnan(quantiles).any(2), "has a level with no value"),
+            (not_prices.any(2), "has a value of zero or less: give prices, not returns"),
+        ):
+            if len(places := np.argwhere(faulty & ~np.isnan(outcome))):
+                row, step = places[0]
+                which = f"{tape.series} for step {step + 1} from {format_time(origin[row])}"
+                raise DataError(f"in --against, the forecast of {which} {cause}")
+        quantiles[not_prices] = np.nan
         return to_score_units(tape.target, quantiles, tape.last[rows])
 
     return baseline
