@@ -38,6 +38,8 @@ I64 = NDArray[np.int64]
 
 _SLOT = 8  # bytes per field
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, type(None): types.void}
+# Looked up whole, since what `NDArray` is made of differs between NumPy's releases.
+_ARRAYS = {F32: np.dtype("f4"), F64: np.dtype("f8"), I32: np.dtype("i4"), I64: np.dtype("i8")}
 
 
 class StructType(types.Type):
@@ -52,8 +54,8 @@ def numba_type(annotation: Any) -> Any:
     """Numba's type for `int`, `float`, `bool`, `None`, an array alias, a struct class or a list of one."""
     if annotation in _SCALARS:
         return _SCALARS[annotation]
-    if get_origin(annotation) is np.ndarray:
-        return types.CPointer(from_dtype(_dtype(annotation)))
+    if annotation in _ARRAYS:
+        return types.CPointer(from_dtype(_ARRAYS[annotation]))
     if get_origin(annotation) is list:
         return types.CPointer(numba_type(get_args(annotation)[0]))
     return annotation.numba_type
@@ -62,10 +64,6 @@ def numba_type(annotation: Any) -> Any:
 def addresses(structs: Iterable["Struct"]) -> I64:
     """What to pass to an `entry` for a list of structs. The caller keeps them alive."""
     return np.array([struct.address for struct in structs], np.int64)
-
-
-def _dtype(annotation: Any) -> np.dtype[Any]:
-    return np.dtype(get_args(get_args(annotation)[1])[0])
 
 
 class Struct:
@@ -80,7 +78,7 @@ class Struct:
         own = get_type_hints(Struct)
         hints = {name: hint for name, hint in get_type_hints(cls).items() if name not in own}
         cls._fields = {
-            name: (slot, _dtype(hint) if get_origin(hint) is np.ndarray else get_origin(hint) or hint)
+            name: (slot, _ARRAYS.get(hint, get_origin(hint) or hint))
             for slot, (name, hint) in enumerate(hints.items())
         }
         fields = {name: numba_type(hint) for name, hint in hints.items()}
