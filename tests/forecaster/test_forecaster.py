@@ -81,7 +81,7 @@ def test_serving_imports_nothing_heavy(model, bars, tmp_path):
         (lambda b: b.with_columns(series=pl.lit("CL"), contract=None), "fitted on ES, NQ, not on CL"),
         (
             lambda b: b.with_columns(pl.col("open", "high", "low", "close") - 5000),
-            "zero or less.*--target COLUMN",
+            "zero or less, so no log return",
         ),
     ],
 )

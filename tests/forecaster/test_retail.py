@@ -92,7 +92,7 @@ def test_a_label_that_looks_missing_stays_a_label(model, past, plan):
     [
         (lambda plan: plan.with_columns(pl.col("time_idx") + 12), "a row for each step"),
         (lambda plan: plan.filter(time_idx=ROWS - 1), "a row for each step"),
-        (lambda plan: plan.with_columns(price=np.nan), "price is empty at step 68"),
+        (lambda plan: plan.with_columns(price=np.nan), "price is empty or not positive at step 68"),
         (lambda plan: plan.drop("sku"), "known inputs.*no column 'sku'"),
         (lambda plan: plan.with_columns(pl.col("time_idx").cast(pl.Date)), "fitted on step numbers"),
     ],

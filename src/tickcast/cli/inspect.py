@@ -32,7 +32,9 @@ def inspect(model: Model) -> None:
         "interval": f"{schedules[0].months} months"
         if schedules[0].months
         else format_interval(fitted.interval),
-        "schedule": listed(dict.fromkeys(f"{s.calendar or 'weekly pattern'} ({s.zone})" for s in schedules)),
+        "schedule": listed(dict.fromkeys(f"{s.calendar or 'weekly pattern'} ({s.zone})" for s in schedules))
+        if fitted.pipeline.dated
+        else "step numbers",
         "horizon": fitted.horizon,
         "lookback": config.lookback,
         "levels": " ".join(f"{level:g}" for level in fitted.levels),

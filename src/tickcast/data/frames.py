@@ -20,6 +20,8 @@ PANEL_COLUMNS = ("series", "time", "value")
 
 UTC = pl.Datetime("ns", "UTC")
 STAMP = pl.col("time").cast(pl.Int64)  # in nanoseconds
+# A panel's rows up to each series' last value. Those after it stand for times to come.
+IS_HISTORY = pl.col("value").is_not_nan().cum_max(reverse=True).over("series")
 _BATCH_ROWS = 100_000
 
 
@@ -94,8 +96,3 @@ def before(frame: pl.DataFrame, until: str | date | int | None) -> pl.DataFrame:
             f"too little history: there is no data before {format_time(limit)}; it starts at {first}"
         )
     return earlier
-
-
-def without_trailing_gaps(panel: pl.DataFrame) -> pl.DataFrame:
-    """A panel up to each series' last value. Rows after it stand for times to come."""
-    return panel.filter(pl.col("value").is_not_nan().cum_max(reverse=True).over("series"))

@@ -106,7 +106,12 @@ def load_future(source: Any, options: ReadOptions, *, panel: bool = True) -> pl.
             frames.append(keys.select("series", "time", *options.known, PLACE, ROW))
     if not frames:
         raise _no_rows(sources, report)
-    frame = one_per_stamp(stack(frames), options, report)
+    frame = stack(frames)
+    if options.series and not (by_series or options.keep):
+        times = frame.select("time", *options.known).unique()["time"]
+        if times.is_duplicated().any():
+            raise DataError(f"the table of known inputs repeats times, and has no column {options.series}")
+    frame = one_per_stamp(frame, options, report)
     return frame if by_series else frame.drop("series")
 
 

@@ -82,7 +82,10 @@ class Schedule:
         if not self.months:
             return stamps + self.interval + self.lag
         month = stamps.astype("datetime64[ns]").astype("datetime64[M]")
-        following, late = ((month + n).astype("datetime64[ns]").astype(np.int64) for n in (1, self.months))
+        following, late = (
+            (month + np.timedelta64(n, "M")).astype("datetime64[ns]").astype(np.int64)
+            for n in (1, self.months)
+        )
         return (
             np.where(following - stamps <= 4 * DAY, following, late) + self.lag
         )  # stamped at its end, or its start

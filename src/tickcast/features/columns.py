@@ -1,7 +1,8 @@
 """Users' own input columns, as numbers that the network can take.
 
 A real column is standardised and bounded; one like a price, positive and of another size in each series,
-in logs. A missing value becomes the mean, and a flag says so if the training data had any.
+in logs, where zero counts as missing. A missing value becomes the mean, and a flag says so if the training
+data had any.
 A category becomes its code, or 0 if it is missing or was never seen.
 """
 
@@ -21,7 +22,9 @@ from tickcast.data.frames import BOOK
 from tickcast.data.options import ReadOptions
 from tickcast.errors import DataError, ModelError, TickcastWarning
 from tickcast.features.inputs import Scales, standardize
+from tickcast.features.rows import INPUT_LIMIT
 
+RARE = 0.02  # of a column's rows: too few to decide its kind
 _UNEVEN = 2.0  # series' means this far apart make a positive column count in logs
 
 
@@ -41,10 +44,18 @@ class Real:
         seen = frame.select("series", name).filter(pl.col(name).is_finite())
         values = seen[name].to_numpy()
         levels = seen.group_by("series").agg(pl.col(name).mean())[name].to_numpy()
-        logged = bool(len(values) and values.min() > 0 and levels.max() > _UNEVEN * levels.min())
-        values = np.log(values) if logged else values
+        positive = len(values) and values.min() >= 0 and (values == 0).mean() < RARE
+        logged = bool(positive and levels.max() > _UNEVEN * levels.min())
+        values = np.log(values[values > 0]) if logged else values
         mean, scale = (float(values.mean()), float(values.std())) if len(values) else (0.0, 0.0)
-        return cls(name, mean, scale if scale > 1e-12 * abs(mean) else 1.0, len(seen) < len(frame), logged)
+        if len(values) and np.isin(values, (values.min(), values.max())).all():
+            scale = max(scale, float(np.ptp(values)) / INPUT_LIMIT)  # so that a rare flag is not cut short
+        return cls(name, mean, scale if scale > 1e-12 * abs(mean) else 1.0, len(values) < len(frame), logged)
+
+    @property
+    def gaps(self) -> str:
+        """What counts as missing, for a message."""
+        return "empty or not positive" if self.logged else "empty"
 
     @property
     def typical(self) -> float:
@@ -164,9 +175,8 @@ class Group:
         count = len(table) if raw.ndim > 1 else 1
         out = np.empty((count, len(self.names)), np.float32)
         if (gap := standardize.native(self._scales.address, raw, count, out)) >= 0:
-            text = (
-                f"{self.reals[gap].name} has missing values, which training never had: they count as its mean"
-            )
+            real = self.reals[gap]
+            text = f"{real.name} is {real.gaps} in places, as it never was in training: its mean stands in"
             warnings.warn(text, TickcastWarning, stacklevel=2)
         return out
 

@@ -11,6 +11,7 @@ import numpy as np
 from tickcast.compiled.jit import kernel
 from tickcast.compiled.struct import F32, F64, I64, Struct
 from tickcast.features.columns import Group
+from tickcast.features.inputs import is_missing
 
 MAX_TERMS = 160  # inputs past them are left to the network
 MAX_LOG_EFFECT = 30.0
@@ -20,13 +21,14 @@ class Effects(Struct):
     """Where the weights are: first a constant, then one for each real input or each category's code."""
 
     multiplies: int
+    most: float  # the largest gain, as a multiple of the usual one
     inputs: int
     reals: int
     terms: int
     first: I64  # [input]: its first weight, or 0 if it has none
 
     @classmethod
-    def of(cls, known: Group, multiplies: bool = False) -> "Effects":
+    def of(cls, known: Group, multiplies: bool = False, most: float = 1.0) -> "Effects":
         """The layout for these columns."""
         first, terms = [], 1
         for size in (*[1] * known.real_inputs, *known.sizes):
@@ -34,7 +36,12 @@ class Effects(Struct):
             terms += size * bool(first[-1])
         places = np.array(first, np.int64)
         return cls(
-            multiplies=multiplies, inputs=len(first), reals=known.real_inputs, terms=terms, first=places
+            multiplies=multiplies,
+            most=most,
+            inputs=len(first),
+            reals=known.real_inputs,
+            terms=terms,
+            first=places,
         )
 
     def labels(self, known: Group) -> list[tuple[str, str | None, int]]:
@@ -60,15 +67,18 @@ class Effects(Struct):
 
 
 @kernel
-def effect_of(effects: Effects, weights: F64, inputs: F32) -> tuple[float, float]:
-    """The shift and the gain of the target, given the known inputs of one time."""
+def effect_of(
+    effects: Effects, weights: F64, inputs: F32, usual: F64, usual_gain: float
+) -> tuple[float, float]:
+    """The shift and the gain of the target, given the known inputs of one time and the series' usual ones."""
     total = weights[0]
     for k in range(effects.inputs):
         first = effects.first[k]
         if first and k < effects.reals:
-            total += weights[first] * inputs[k]
+            total += weights[first] * (usual[k] if is_missing(inputs[k]) else inputs[k])
         elif first:
             total += weights[first + int(inputs[k])]
     if effects.multiplies:
-        return 0.0, math.exp(min(max(total, -MAX_LOG_EFFECT), MAX_LOG_EFFECT))
+        gain = math.exp(min(max(total, -MAX_LOG_EFFECT), MAX_LOG_EFFECT))
+        return 0.0, min(gain, effects.most * max(usual_gain, 1.0))
     return total, 1.0

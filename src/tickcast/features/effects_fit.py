@@ -1,20 +1,24 @@
 """The effects of a panel's known inputs, from its training rows.
 
-Each row is compared with its neighbours and with its place in the shortest season, so that neither a trend
-nor a season passes for an effect. Weights are shared by the panel, and each series departs from them as far
-as series are seen to differ. Both are shrunk by empirical Bayes, with MacKay's updates, so an input that
-does nothing gets next to no weight.
+Each row is compared with its neighbours and with its place in the shortest season, and each series has a free
+slope, so that neither a trend nor a season passes for an effect. Weights are shared by the panel, and each
+series departs from them as far as series are seen to differ. Both are shrunk by empirical Bayes, with
+MacKay's updates, so an input that does nothing gets next to no weight.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from tickcast.compiled.struct import F32, F64, I64
-from tickcast.features.effects import Effects
+from tickcast.features.columns import RARE
+from tickcast.features.effects import MAX_LOG_EFFECT, Effects
+from tickcast.features.inputs import MISSING
 
 _BLOCK = 8  # rows that share a level
 _MIN_CYCLES = 4  # of a season, before its places get levels of their own
@@ -22,6 +26,9 @@ _MAX_VALUES = 10_000_000  # bounds the rows times the terms, and the series time
 _JURY = 500  # series that decide whether effects add or multiply
 _ROUNDS = 10
 _OUTLYING = 4.0  # standard deviations, past which a row counts for less
+_SLOPE = 0  # the term that holds each row's number while fitting, in the constant's place
+_FREE = 4.0  # a prior variance that holds nothing back
+_REACH = 3.0  # how many times the largest gain of training a forecast may have
 _TINY = 1e-12
 
 
@@ -30,11 +37,13 @@ class Fitted(NamedTuple):
 
     multiplies: bool
     weights: F64  # [series, term]; row 0 is for unknown series
+    usual: F64  # [series, real input]: the means, which stand in for missing values
+    most: float  # see `Effects`
     left: float  # the share of a series' usual miss that the effects do not explain
 
     def without(self, layout: Effects, code: int, values: F64, inputs: F32) -> F64:
         """Roughly, a series' values with no effects: enough to look for seasons in."""
-        effect = layout.expand(inputs) @ self.weights[code] + self.weights[code, 0]
+        effect = layout.expand(_filled(inputs, self.usual[code])) @ self.weights[code] + self.weights[code, 0]
         return values / np.exp(effect.clip(-1, 5)) if self.multiplies else values - effect
 
 
@@ -43,36 +52,62 @@ def fit_effects(
 ) -> Fitted:
     """Fit on each series' rows. `slots` is each row's place in the shortest season."""
     weights = np.zeros((len(values) + 1, layout.terms))
+    usual = np.array([np.zeros(layout.reals), *(_usual(own[:, : layout.reals]) for own in inputs)])
+    inputs = list(map(_filled, inputs, usual[1:]))
     usable = [np.flatnonzero(np.abs(series) < 1e100) for series in values]
     sizes = np.array([_size(series[rows]) for series, rows in zip(values, usable, strict=True)])
     moving = np.flatnonzero(sizes)
     if layout.terms == 1 or not len(moving):
-        return Fitted(False, weights, 1.0)
+        return Fitted(False, weights, usual, 1.0, 1.0)
     chosen = moving[:: -(-len(moving) * layout.terms**2 // _MAX_VALUES)]
     most = max(_MAX_VALUES // (layout.terms * len(chosen)), _BLOCK)
 
     def gathered(members: I64) -> _Panel:
         recent = {i: usable[i][-most:] for i in members}
+        terms = layout.expand(np.concatenate([inputs[i][rows] for i, rows in recent.items()]))
+        terms[:, _SLOPE] = np.concatenate(list(recent.values()))
         return _Panel.of(
             [values[i][rows] / sizes[i] for i, rows in recent.items()],
-            layout.expand(np.concatenate([inputs[i][rows] for i, rows in recent.items()])),
+            terms,
             [slots[i][rows] for i, rows in recent.items()],
         )
 
     panel, jury = gathered(chosen), chosen[:: -(-len(chosen) // _JURY)]
-    kinds = (False, True) if panel.values.min() >= 0 else (False,)
+    kinds = (False, True) if (panel.values < 0).mean() < RARE else (False,)  # a few may be returns
     trial = panel if len(jury) == len(chosen) else gathered(jury)
     best = min(map(trial.fit, kinds), key=lambda fit: fit.miss)
     best = best if trial is panel else panel.fit(best.multiplies)
     weights[:], weights[1 + chosen] = best.shared, best.shared + best.own
+    largest = 0.0
     for code, series in enumerate(inputs, 1):  # a series' usual inputs have no effect
-        weights[code, 0] = -layout.expand(series[-most:]).sum(0) @ weights[code] / max(len(series[-most:]), 1)
+        effect = layout.expand(series[-most:]) @ weights[code]
+        weights[code, 0] = -effect.sum() / max(len(effect), 1)
+        largest = max(largest, (effect + weights[code, 0]).max(initial=0))
     weights[0, 0] = np.median(weights[1:, 0])
     if not best.multiplies:  # an unknown series may be as small as any
         weights *= np.r_[sizes[moving].min(), sizes][:, None]
-    weights[1:][sizes == 0] = 0
+    # A constant stays one. Zeros do under any gain, and may be a product that has yet to be launched.
+    zeros = np.array([not series[rows].any() for series, rows in zip(values, usable, strict=True)])
+    weights[1:][(sizes == 0) & ~(zeros & best.multiplies)] = 0
     plain = panel.miss(np.zeros(len(panel.values)), best.multiplies)
-    return Fitted(best.multiplies, weights, float(np.clip(best.miss / max(plain, _TINY), 0.01, 1)))
+    left = float(np.clip(best.miss / max(plain, _TINY), 0.01, 1))
+    return Fitted(best.multiplies, weights, usual, _REACH * math.exp(min(largest, MAX_LOG_EFFECT)), left)
+
+
+def _missing(inputs: F32) -> NDArray[np.bool_]:
+    return inputs.view(np.int32) == np.float32(MISSING).view(np.int32)
+
+
+def _usual(reals: F32) -> F64:
+    return reals.sum(0, np.float64) / np.maximum((~_missing(reals)).sum(0), 1)
+
+
+def _filled(inputs: F32, usual: F64) -> F32:
+    rows, columns = np.nonzero(_missing(inputs[:, : len(usual)]))
+    if len(rows):
+        inputs = inputs.copy()
+        inputs[rows, columns] = usual[columns]
+    return inputs
 
 
 def _size(values: F64) -> float:
@@ -117,10 +152,11 @@ class _Panel:
         shared_variance, own_variance = np.ones(width), np.full(width, 0.01 if count > 1 else _TINY)
         cuts = np.flatnonzero(np.diff(self.series)) + 1
         for _ in range(_ROUNDS):
+            shared_variance[_SLOPE] = own_variance[_SLOPE] = _FREE
             effect = (self.terms * (shared + own[self.series])).sum(1)
             mean = self._mean(effect, multiplies)
             variance = np.maximum(mean, _TINY) if multiplies else np.ones(len(mean))
-            miss = self.values - mean
+            miss = (self.values.clip(0) if multiplies else self.values) - mean
             noise = np.bincount(self.series, miss**2 / variance) / np.bincount(self.series) + 1e-6
             deviation = np.sqrt(variance * noise[self.series])
             weight = (variance / deviation) ** 2 / np.maximum(np.abs(miss) / deviation / _OUTLYING, 1)
@@ -133,7 +169,8 @@ class _Panel:
             shared = shared_doubt @ (kept @ pull).sum(0)[:, 0]
             own = (doubt @ (pull - gram @ shared[:, None]))[..., 0]
             shared_variance = _variance(shared[None], shared_doubt[None], shared_variance)
-            own_variance = _variance(own, doubt, own_variance)
+            # Series differ only past two standard errors: noise in a weight costs dearly far from the data.
+            own_variance = _variance(own, doubt, own_variance) / (1 + 2 * math.sqrt(2 / count))
         effect = (self.terms * (shared + own[self.series])).sum(1)
         return _Fit(multiplies, shared / self.spread, own / self.spread, self.miss(effect, multiplies))
 
@@ -148,7 +185,7 @@ class _Panel:
             return self.values - _less_levels(rest, np.ones(len(effect)), self.groups)[:, 0]
         mean = np.exp(effect.clip(-8, 8))
         for group in 3 * self.groups:
-            mean *= group.T @ (group @ self.values / np.maximum(group @ mean, _TINY))
+            mean *= group.T @ (group @ self.values.clip(0) / np.maximum(group @ mean, _TINY))
         return mean
 
 

@@ -9,13 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tickcast.compiled.jit import entry, kernel
+from tickcast.compiled.jit import entry, inline, kernel
 from tickcast.compiled.struct import F32, F64, I64, Struct, given, shifted
 from tickcast.data.schedule import Timetable, count_until, period
 from tickcast.features.rows import Rows, bounded
 
 # How a time stands to the table of known inputs: it has a row, lies between two, or lies beyond them all.
 LISTED, BETWEEN, OUTSIDE = range(3)
+
+# A missing real input. The network takes it for the column's mean, and no number is standardised to it.
+MISSING = -0.0
 
 Known = tuple[I64, F32]  # stamps, and the encoded inputs at each
 
@@ -32,6 +35,12 @@ class Scales(Struct):
     expected: I64  # whether a missing value is
 
 
+@inline
+def is_missing(encoded: float) -> bool:
+    """Whether an encoded real input is `MISSING`."""
+    return encoded == 0 and math.copysign(1.0, encoded) < 0
+
+
 @entry
 def standardize(scales: Scales, raw: F64, count: int, out: F32) -> int:
     """`raw[column, row]` to `out[row, input]`. Returns a column with an unexpected gap, or -1."""
@@ -41,14 +50,14 @@ def standardize(scales: Scales, raw: F64, count: int, out: F32) -> int:
             value = raw[k * count + row]
             if k >= scales.reals:
                 out[at] = value
-            elif math.isfinite(value):
-                value = math.log(max(value, 1e-300)) if scales.logged[k] else value
-                out[at] = bounded((value - scales.mean[k]) / scales.scale[k])
+            elif math.isfinite(value) and (value > 0 or not scales.logged[k]):
+                value = math.log(value) if scales.logged[k] else value
+                out[at] = bounded((value - scales.mean[k]) / scales.scale[k]) + 0.0  # never -0.0
             else:
-                out[at], gap = 0.0, gap if scales.expected[k] else k
+                out[at], gap = MISSING, gap if scales.expected[k] else k
             at += 1
             if k < scales.reals and scales.flagged[k]:
-                out[at] = 0.0 if math.isfinite(raw[k * count + row]) else 1.0
+                out[at] = is_missing(out[at - 1])
                 at += 1
     return gap
 

@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 from tickcast.compiled.struct import F32, F64
 from tickcast.data.schedule import Schedule, to_local
-from tickcast.features import panel
+from tickcast.features import panel, panel_state
 from tickcast.features.columns import Columns, Group
 from tickcast.features.effects import Effects
 from tickcast.features.effects_fit import Fitted, fit_effects
@@ -37,7 +37,7 @@ def fit_panel(
     center_terms, scale_terms = panel.term_counts(len(seasons))
     # With these weights, the center is the last value, and the scale is the unit of the terms.
     plain = np.zeros((1, horizon, center_terms + scale_terms), np.float32)
-    plain[..., center_terms + np.array([panel.FAST, panel.SLOW])] = 0.5
+    plain[..., center_terms + np.array([panel_state.FAST, panel_state.SLOW])] = 0.5
     weight_set = np.zeros(len(series) + 1, np.int32)
     longest = int(np.clip(np.median([len(v) for v in values]) // 3, 12, LONGEST))
     mean, deviation, change = _levels(values)
@@ -46,8 +46,8 @@ def fit_panel(
         horizon,
         longest,
         seasons,
-        Constants(mean, deviation, change * effects.left, weight_set, plain, effects.weights),
-        Effects.of(known, effects.multiplies),
+        Constants(mean, deviation, change * effects.left, weight_set, plain, effects.weights, effects.usual),
+        Effects.of(known, effects.multiplies, effects.most),
         floored=not any((rows < 0).any() for rows in values),
     )
     share = min(1.0, _SAMPLED_TERMS / (sum(map(len, values)) * plain.size))

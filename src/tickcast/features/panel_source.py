@@ -13,10 +13,10 @@ from tickcast.config import check_size
 from tickcast.data.options import DAY, HOUR, MINUTE, WEEK
 from tickcast.data.schedule import MAX_INTERVAL, Schedule
 from tickcast.errors import ModelError
-from tickcast.features import panel
+from tickcast.features import panel, panel_state
 from tickcast.features.columns import Group
 from tickcast.features.effects import Effects
-from tickcast.features.rows import InputNames, Updater
+from tickcast.features.rows import INPUT_LIMIT, InputNames, Updater
 from tickcast.files import Tensors, checked
 
 YEAR = DAY * 146_097 // 400
@@ -51,6 +51,7 @@ class Constants:
     weight_set: I32  # [series]: short series share set 0
     weights: F32  # [set, step, term]
     effects: F64  # [series, term]: the weights of the known inputs
+    usual: F64  # [series, real input]: the means of those
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class PanelSource:
 
     @cached_property
     def _half_lives(self) -> F64:
-        return np.geomspace(1.0, self.longest, panel.MEANS)
+        return np.geomspace(1.0, self.longest, panel_state.MEANS)
 
     @cached_property
     def names(self) -> InputNames:
@@ -80,7 +81,7 @@ class PanelSource:
     @property
     def memory(self) -> int:
         """Rows after which the running state has forgotten its start."""
-        cycles = math.ceil(3 / panel.SEASON_RATES[-1])
+        cycles = math.ceil(3 / panel_state.SEASON_RATES[-1])
         return max([5 * self.longest, *(cycles * season.slots for season in self.seasons)])
 
     def static(self, code: int) -> F32:
@@ -98,19 +99,22 @@ class PanelSource:
     def start(self, code: int) -> Updater:
         """A series' state before its first row."""
         design, fitted = self._design, self.constants
-        state = panel.PanelState(
+        state = panel_state.PanelState(
             count=0,
+            span=0,
             value=0.0,
             expected=0.0,
+            drift=0.0,
             gain=0.0,
+            usual=fitted.usual[code].copy(),
             negative=0,
-            lags=np.zeros(panel.LAGS),
-            means=np.zeros(panel.MEANS),
-            sizes=np.zeros(panel.SIZES),
-            slots=np.zeros((len(design.sin), panel.SLOT_WIDTH)),
-            anomalies=np.zeros((len(self.seasons), panel.ANOMALIES, panel.ANOMALY_WIDTH)),
+            lags=np.zeros(panel_state.LAGS),
+            means=np.zeros(panel_state.MEANS),
+            sizes=np.zeros(panel_state.SIZES),
+            slots=np.zeros((len(design.sin), panel_state.SLOT_WIDTH)),
+            anomalies=np.zeros((len(self.seasons), panel_state.ANOMALIES, panel_state.ANOMALY_WIDTH)),
         )
-        struct = panel.Panel(
+        struct = panel_state.Panel(
             design=design,
             state=state,
             terms=np.zeros(design.terms),
@@ -138,7 +142,7 @@ class PanelSource:
         return float(np.median(self.constants.change[1:]))
 
     @cached_property
-    def _design(self) -> panel.Design:
+    def _design(self) -> panel_state.Design:
         lengths, slots, shifts = (
             np.array([getattr(season, name) for season in self.seasons], np.int64)
             for name in ("slot_length", "slots", "shift")
@@ -147,11 +151,11 @@ class PanelSource:
         steps = np.log(np.arange(1, self.horizon + 1, dtype=np.float32))
         rates = 1 - 0.5 ** (1 / self._half_lives)
         center_terms, scale_terms = panel.term_counts(len(self.seasons))
-        return panel.Design(
+        return panel_state.Design(
             interval=self.interval,
             step=steps - steps.mean(),
             mean_rate=rates,
-            size_rate=rates[[panel.MEDIUM - 1, panel.MEDIUM + 1, panel.MEDIUM]],
+            size_rate=rates[[panel_state.MEDIUM - 1, panel_state.MEDIUM + 1, panel_state.MEDIUM]],
             seasons=len(slots),
             slot_length=lengths,
             slots=slots,
@@ -168,7 +172,9 @@ class PanelSource:
     def save(self) -> tuple[Mapping[str, Any], Tensors]:
         """Metadata and tensors for a model file."""
         meta = {"longest": self.longest, "seasons": [list(s) for s in self.seasons], "floored": self.floored}
-        return meta | {"multiplies": bool(self.effects.multiplies)}, vars(self.constants)
+        return meta | {"multiplies": bool(self.effects.multiplies), "most": self.effects.most}, vars(
+            self.constants
+        )
 
     @classmethod
     def load(
@@ -192,7 +198,8 @@ class PanelSource:
             )
             for name, length, slots, shift in meta["seasons"]
         )
-        terms, effects = sum(panel.term_counts(len(seasons))), Effects.of(known, bool(meta["multiplies"]))
+        terms = sum(panel.term_counts(len(seasons)))
+        effects = Effects.of(known, bool(meta["multiplies"]), float(meta["most"]))
         fitted = Constants(
             **{
                 name: checked(tensors, name, np.float64, (codes,)) for name in ("mean", "deviation", "change")
@@ -200,12 +207,15 @@ class PanelSource:
             weight_set=checked(tensors, "weight_set", np.int32, (codes,)),
             weights=checked(tensors, "weights", np.float32, (None, horizon, terms)),
             effects=checked(tensors, "effects", np.float64, (codes, effects.terms)),
+            usual=checked(tensors, "usual", np.float64, (codes, effects.reals)),
         )
         if not (
             0 <= fitted.weight_set.min() <= fitted.weight_set.max() < len(fitted.weights)
             and 1e-200 < fitted.change.min() <= fitted.change.max() < 1e101
             and 0 <= fitted.deviation.min() <= fitted.deviation.max() < 1e101
             and max(np.abs(fitted.mean).max(), np.abs(fitted.effects).max()) < 1e101
+            and np.abs(fitted.usual).max(initial=0) <= INPUT_LIMIT
+            and 1 <= effects.most < 1e101
         ):
             raise ModelError("its panel constants are out of range")
         longest = check_size("longest", meta["longest"], 2, LONGEST)

@@ -166,7 +166,7 @@ class Stream(BarStream):
 
     def _take_history(self, loaded: "Loaded") -> None:
         self.warm(loaded.frame)
-        names = loaded.frame["series"].unique().to_list()
+        names = [name for name in loaded.frame["series"].unique() if name in self._bound]
         self._held |= {series: self.last_time(series) or 0 for series in names}
         builder = loaded.builder if loaded.builder and loaded.builder.interval == self._interval else None
         if self._feed is None:

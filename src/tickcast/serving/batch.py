@@ -12,7 +12,6 @@ from tickcast.compiled.struct import F32, F64, I64
 from tickcast.data.frames import (
     spans,
     stamps_of,
-    without_trailing_gaps,
 )
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, TickcastWarning, listed
@@ -46,8 +45,8 @@ def forecast(
     """Forecast from every origin at or after `since`, or else from each series' last."""
     featurizer, lookback = pipeline.featurizer, pipeline.network.config.lookback
     lengths = pipeline.check(frame, lookback)
-    if since is None and not featurizer.market:
-        lengths = _without_blanks(frame, lengths, featurizer.horizon)
+    if since is None:
+        frame, lengths = pipeline.without_blanks(frame, lengths)
     _check_origins(frame, lengths, since, lookback)
     buffers, plan = pipeline.buffers(max(lengths.values())), plan_of(future, featurizer.columns.known)
     rows, uncovered, served = buffers.rows, dict[str, int](), False
@@ -88,15 +87,6 @@ def forecast(
         if not served:
             raise DataError(need)
         warnings.warn(f"{need}. They are left out", TickcastWarning, stacklevel=2)
-
-
-def _without_blanks(panel: pl.DataFrame, lengths: dict[str, int], horizon: int) -> dict[str, int]:
-    """If every series ends in a horizon of empty rows, those are the steps to forecast, and not history."""
-    blank = np.isnan(panel["value"].to_numpy())
-    if not all(blank[own][-horizon:].all() for own in spans(panel).values()):
-        return lengths
-    kept = {name: own.stop - own.start for name, own in spans(without_trailing_gaps(panel)).items()}
-    return dict.fromkeys(lengths, 0) | kept
 
 
 def _check_origins(frame: pl.DataFrame, lengths: dict[str, int], since: int | None, lookback: int) -> None:

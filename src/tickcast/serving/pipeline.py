@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import Calibration
-from tickcast.data.frames import BOOK, is_dated, is_market, spans, stamps_of
+from tickcast.data.frames import BOOK, IS_HISTORY, is_dated, is_market, spans, stamps_of
 from tickcast.data.options import ReadOptions, format_time, is_step
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
@@ -80,13 +81,14 @@ class Pipeline:
         frame = load_future(future, options, panel=not self.featurizer.market)
         self.check_times(frame)
         for real in self.featurizer.columns.known.reals:
+            gap = pl.col(real.name).is_nan() | ((pl.col(real.name) <= 0) & real.logged)
             if (
                 not real.flagged
                 and frame.schema.get(real.name) == pl.Float64
-                and len(empty := frame.filter(pl.col(real.name).is_nan()))
+                and len(empty := frame.filter(gap))
             ):
                 raise DataError(
-                    f"the known input {real.name} is empty at {format_time(stamps_of(empty)[0])}, "
+                    f"the known input {real.name} is {real.gaps} at {format_time(stamps_of(empty)[0])}, "
                     "and training had no such gap to learn from"
                 )
         return frame
@@ -128,3 +130,27 @@ class Pipeline:
         lengths = {name: own.stop - own.start for name, own in spans(frame).items()}
         self.check_series(name for name, length in lengths.items() if length >= shortest)
         return lengths
+
+    def without_blanks(
+        self, frame: pl.DataFrame, lengths: dict[str, int]
+    ) -> tuple[pl.DataFrame, dict[str, int]]:
+        """Shorter lengths, if all series that reach a panel's end have a horizon of empty rows there.
+
+        Those rows are the steps to forecast, and not history. Nothing is observed in them yet, so they are
+        filled: no warning is due.
+        """
+        if self.featurizer.market or frame.is_empty():
+            return frame, lengths
+        blank, stamps = np.isnan(frame["value"].to_numpy()), stamps_of(frame)
+        end, horizon = stamps.max(), self.featurizer.horizon
+        if not all(
+            blank[own][-horizon:].all() for own in spans(frame).values() if stamps[own.stop - 1] == end
+        ):
+            return frame, lengths
+        kept = {name: own.stop - own.start for name, own in spans(frame.filter(IS_HISTORY)).items()}
+        filled = (
+            pl.when(IS_HISTORY).then(real.name).otherwise(real.typical)
+            for real in self.featurizer.columns.observed.reals
+            if frame.schema.get(real.name) == pl.Float64
+        )
+        return frame.with_columns(filled), dict.fromkeys(lengths, 0) | kept

@@ -141,15 +141,16 @@ class BarStream:
 
     def warm(self, frame: pl.DataFrame) -> None:
         """Feed a loaded frame in bulk, with the same effect as pushing each of its bars."""
-        buffers = self.pipeline.buffers(max(self.pipeline.check(frame).values(), default=1))
+        frame, lengths = self.pipeline.without_blanks(frame, self.pipeline.check(frame))
+        buffers = self.pipeline.buffers(max(lengths.values(), default=1))
         for series in each_series(frame, self._columns):
-            name = series.name
+            if not (length := lengths[name := series.name]):
+                continue
             lane = self._lane(name) if name in self._bound else self._start(name, series.static)
             lane.track.expect(self._plan(name), (series.time, series.known))
-            *_, (_, _, count) = lane.runs(series, buffers, len(series))
-            if (
-                buffers.rows.standing[count - 1].max() == OUTSIDE
-            ):  # calibration learns from its last forecasts
+            *_, (_, _, count) = lane.runs(series.head(length), buffers, length)
+            # Calibration learns from the last forecasts, so they need their known inputs too.
+            if buffers.rows.standing[count - 1].max() == OUTSIDE:
                 raise _needs_known(name, lane.times[0], lane.times[-1])
             self._bind(lane)
 

@@ -17,13 +17,13 @@ from tickcast.config import FitOptions, TFTConfig, check_options, pick
 from tickcast.data import read as reading
 from tickcast.data.calendars import day_lag
 from tickcast.data.frames import (
+    IS_HISTORY,
     before,
     is_dated,
     is_market,
     parse_bound,
     split_series,
     stamps_of,
-    without_trailing_gaps,
 )
 from tickcast.data.options import DAY, ReadOptions, format_time
 from tickcast.data.schedule_fit import infer_interval
@@ -163,7 +163,7 @@ def _usable(
     frame: pl.DataFrame, until: int | None, lookback: int, lag: int
 ) -> tuple[dict[str, pl.DataFrame], tuple[int, int]]:
     """The rows complete by `until` of each series that is long enough, and their bar size."""
-    frames = split_series(frame if is_market(frame) else without_trailing_gaps(frame))
+    frames = split_series(frame if is_market(frame) else frame.filter(IS_HISTORY))
     if len(frames) > MAX_SERIES:
         raise DataError(f"the data has {len(frames):,} series, and the limit is {MAX_SERIES:,}")
     needed, where = lookback + 1, "" if until is None else f" before {format_time(until)}"
