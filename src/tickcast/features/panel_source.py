@@ -25,6 +25,7 @@ MAX_SLOTS = 2016  # a week of 5-minute rows
 MAX_SEASONS = 4
 LONGEST = 1000  # rows: the longest half-life, given data enough
 FLOOR = 0.05  # of a series' usual change in training
+_LASTING = 7, 48  # the fewest and most large misses in a row that show a new level
 _STATIC_INPUTS = ("typical_change", "typical_level")
 
 
@@ -151,7 +152,10 @@ class PanelSource:
         steps = np.log(np.arange(1, self.horizon + 1, dtype=np.float32))
         rates = 1 - 0.5 ** (1 / self._half_lives)
         center_terms, scale_terms = panel.term_counts(len(self.seasons))
+        # A new level must outlast a cycle, or it is only an odd day.
+        lasting = np.clip(min(slots, default=0), *_LASTING)
         return panel_state.Design(
+            drift_rate=1 - (1 - panel_state.DRIFTED) ** (1 / lasting),
             interval=self.interval,
             step=steps - steps.mean(),
             mean_rate=rates,

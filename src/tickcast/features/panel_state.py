@@ -31,8 +31,8 @@ ANOMALIES = 4
 RELATIVE, WEIGHTED, WEIGHT = range(3)
 ANOMALY_WIDTH = WEIGHT + 1
 
-_RECENT, _RECENT_VALUES = 1, 3  # the mean and the anomaly that stand for the last few values, and how many
-_DRIFT_RATE, _DRIFTED = 0.15, 0.7  # eight large misses in a row, all on one side, reach this
+_RECENT, _RECENT_VALUES = 1, 3  # the mean that stands for the last few values, and how many they are
+DRIFTED = 0.7  # the `drift` at which the level has moved
 _SHIFT = 2.0  # usual changes: a miss of so many is large, and the level must have moved as far
 
 
@@ -42,6 +42,7 @@ class Design(Struct):
     interval: int
     mean_rate: F64  # [mean]
     size_rate: F64  # [FAST, SLOW, SPREAD]
+    drift_rate: float
     step: F32  # [step]
     seasons: int
     slot_length: I64  # [season]
@@ -185,8 +186,8 @@ def _follow_shift(panel: Panel) -> None:
     design, state = panel.design, panel.state
     old, new = state.means[MEANS - 1], state.means[_RECENT]
     if design.seasons:
-        new = old + anomaly_of(state, 0, _RECENT)[WEIGHTED]
-    if abs(state.drift) < _DRIFTED or (new - old) * math.copysign(1, state.drift) < _SHIFT * unit_of(panel):
+        new = old + anomaly_of(state, 0, _RECENT + 1)[WEIGHTED]
+    if abs(state.drift) < DRIFTED or (new - old) * math.copysign(1, state.drift) < _SHIFT * unit_of(panel):
         return
     state.drift, state.span = 0.0, _RECENT_VALUES
     # Where nothing is negative, a season's swing grows and shrinks with the level.
@@ -212,7 +213,7 @@ def take_row(panel: Panel, rows: Rows, i: int) -> None:
     state.negative |= rows.close[i] < 0
     if state.count > 0:
         miss = min(max((value - state.expected) / (_SHIFT * unit_of(panel)), -1.0), 1.0)
-        state.drift += _DRIFT_RATE * (miss - state.drift)
+        state.drift += panel.design.drift_rate * (miss - state.drift)
     _take(panel, value, rows.local[i])
     if not panel.stride:  # while terms are being sampled, there is no fitted center to miss
         _follow_shift(panel)
