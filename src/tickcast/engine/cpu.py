@@ -1,6 +1,8 @@
-"""Which instructions the engine is compiled for: this CPU's, or those of `NUMBA_CPU_FEATURES`."""
+"""The CPU that the engine is tuned to. Its instructions are this one's, or those of `NUMBA_CPU_FEATURES`."""
 
+import functools
 import platform
+from pathlib import Path
 
 from numba.core import codegen, config
 
@@ -30,3 +32,13 @@ PATH = next(path for path, needs in _NEEDS.items() if needs <= FEATURES)
 def cpu_path() -> str:
     """The integer dot product in use: avx512-vnni, avx-vnni, avx2, arm-dotprod or portable."""
     return PATH
+
+
+@functools.cache
+def cache_sizes() -> tuple[int, ...]:
+    """The bytes of a core's L1 data cache and of its L2. They steer speed only, never results."""
+    folder = Path("/sys/devices/system/cpu/cpu0/cache")
+    try:
+        return tuple(int((folder / f"index{i}/size").read_text().removesuffix("K\n")) << 10 for i in (0, 2))
+    except (OSError, ValueError):  # not Linux
+        return 32 << 10, 512 << 10

@@ -13,7 +13,7 @@ from tickcast.engine.dot import QUAD, ZERO_POINT
 from tickcast.engine.layers import Gate, GatedResidual, Inputs, QuantileHead, Selection
 from tickcast.engine.memory import Arena
 from tickcast.engine.products import MAX_CODE, Linear, quantized_width
-from tickcast.engine.recurrence import GATES, LSTMLayer
+from tickcast.engine.recurrence import GATES, LSTMLayer, cached_outputs
 from tickcast.engine.rows import Buffer
 from tickcast.engine.tft import Network
 from tickcast.engine.tiles import STRIP
@@ -91,6 +91,7 @@ class Packer:
         return LSTMLayer(
             width=padded(hidden),
             cell=quantized_width(hidden),
+            cached=cached_outputs(padded(hidden)),
             input=self.matrix(pattern.format("weight_ih"), pattern.format("bias"), inputs, gates),
             recurrent=self.matrix(pattern.format("weight_hh"), None, hidden, gates),
         )

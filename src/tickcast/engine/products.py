@@ -86,8 +86,10 @@ def product_tile(layer: Linear, x: Rows, column: int, addend: Rows) -> Vector:
     while quad < quads:
         sums = dot(sums, codes, quad, shifted(weights, quad * apart))
         quad += 1
-    scales = spread(x, layer.inputs) * repeated(layer.scales, column, addend)
-    return fma(to_float(sums), scales, addend[column])
+    # One scale at a time: their product would be a second tile, for which there are no registers.
+    return fma(
+        to_float(sums) * repeated(layer.scales, column, addend), spread(x, layer.inputs), addend[column]
+    )
 
 
 @over_tiles

@@ -3,6 +3,7 @@
 from tickcast.compiled.jit import kernel
 from tickcast.compiled.struct import Struct
 from tickcast.engine.activations import sigmoid, tanh
+from tickcast.engine.cpu import cache_sizes
 from tickcast.engine.products import Linear, linear, product_tile, quantize
 from tickcast.engine.rows import Rows, every, narrow
 from tickcast.engine.tiles import STRIP, over_strips
@@ -16,13 +17,22 @@ class LSTMLayer(Struct):
 
     width: int  # padded hidden size
     cell: int  # in a row of states, the column of the cell state; the hidden state comes first
+    cached: int  # outputs whose recurrent weights outlast a step in a cache
     input: Linear
     recurrent: Linear
 
 
+def cached_outputs(width: int) -> int:
+    """`LSTMLayer.cached` for a padded hidden size: whole strips, in the last cache too small for all."""
+    fitting = [size * 5 // 6 // (width * STRIP) * STRIP for size in cache_sizes()]
+    return max((outputs for outputs in fitting if outputs < GATES * width), default=0)
+
+
 @over_strips
-def _step(done: int, layer: LSTMLayer, backward: bool, before: Rows, of_inputs: Rows, after: Rows) -> None:
-    column = layer.recurrent.outputs - STRIP - done if backward else done
+def _step(done: int, layer: LSTMLayer, first: int, before: Rows, of_inputs: Rows, after: Rows) -> None:
+    column = (
+        first + done if first + done < layer.recurrent.outputs else first + done - layer.recurrent.outputs
+    )
     write, forget, candidate, output = groups(product_tile(layer.recurrent, before, column, of_inputs))
     unit, at = column // GATES, layer.cell
     cell = fma(sigmoid(forget), narrow(before)[at + unit], sigmoid(write) * tanh(candidate))
@@ -38,9 +48,12 @@ def recur(series: int, steps: int, layer: LSTMLayer, x: Rows, state: Rows, gates
     are quantized; the cell states stay in FP32. `gates` is working memory, with a row for each of `x`.
     """
     linear(series * steps, layer.input, x, gates)
+    first, outputs = 0, layer.recurrent.outputs
     for step in range(steps):
         after = every(out, step, steps)
-        # Every other step starts from the last weights, which the cache still holds.
-        _step(series, layer.recurrent.outputs, layer, step % 2 == 1, state, every(gates, step, steps), after)
+        _step(series, outputs, layer, first, state, every(gates, step, steps), after)
         quantize(series, after, layer.width)
         state = after
+        # The next step starts with the weights that the cache still holds, and goes round. Sweeping back
+        # over them instead would break the stream that the CPU prefetches.
+        first = first - layer.cached if first >= layer.cached else first - layer.cached + outputs

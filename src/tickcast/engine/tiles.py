@@ -25,7 +25,7 @@ STRIP = 4 * LANES  # the widest tile
 _ROW_SHAPES: Shapes
 _PRODUCT_SHAPES: Shapes
 if PATH == "avx512-vnni":
-    _ROW_SHAPES = ((5, 1), (2, 1), (1, 1))
+    _ROW_SHAPES = ((6, 1), (4, 1), (2, 1), (1, 1))
     _PRODUCT_SHAPES = ((6, 4), (4, 4), (2, 4), (1, 4), (10, 2), (4, 2), (1, 2), (10, 1), (4, 1), (1, 1))
 else:
     _ROW_SHAPES = ((2, 1), (1, 1))
