@@ -88,7 +88,8 @@ class Struct:
         if values.keys() != self._fields.keys():
             raise TypeError(f"{type(self).__name__} differs in {sorted(values.keys() ^ self._fields.keys())}")
         slots = np.zeros(len(values), np.int64)
-        vars(self).update(_slots=slots, address=slots.ctypes.data)
+        numbers = {int: slots.data, float: slots.view(np.float64).data}  # far quicker to index than arrays
+        vars(self).update(_slots=slots, _numbers=numbers, address=slots.ctypes.data)
         for name, value in values.items():
             setattr(self, name, value)
 
@@ -113,7 +114,7 @@ class Struct:
         if name not in self._fields:
             raise AttributeError(name)
         slot, kind = self._fields[name]
-        return self._slots.view(np.int64 if kind is int else np.float64)[slot].item()
+        return self._numbers[kind][slot]
 
     def scalars(self) -> I64:
         """A copy of the scalar fields, for `reset`."""

@@ -77,18 +77,17 @@ class Schedule:
             holiday_end=holidays[1],
         )
 
-    def ends(self, stamps: I64) -> I64:
-        """When the bars with these stamps are complete."""
+    def ends(self, stamps: Any) -> Any:
+        """When the bar with this stamp is complete, or those with an array of them."""
         if not self.months:
             return stamps + self.interval + self.lag
-        month = stamps.astype("datetime64[ns]").astype("datetime64[M]")
+        month = np.asarray(stamps).astype("datetime64[ns]").astype("datetime64[M]")
         following, late = (
             (month + np.timedelta64(n, "M")).astype("datetime64[ns]").astype(np.int64)
             for n in (1, self.months)
         )
-        return (
-            np.where(following - stamps <= 4 * DAY, following, late) + self.lag
-        )  # stamped at its end, or its start
+        stamped_at_end = following - stamps <= 4 * DAY
+        return np.where(stamped_at_end, following, late) + self.lag
 
     def save(self) -> tuple[dict[str, Any], Tensors]:
         """Metadata and tensors for a model file."""

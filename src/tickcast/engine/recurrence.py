@@ -24,7 +24,7 @@ class LSTMLayer(Struct):
 
 def cached_outputs(width: int) -> int:
     """`LSTMLayer.cached` for a padded hidden size: whole strips, in the last cache too small for all."""
-    fitting = [size * 5 // 6 // (width * STRIP) * STRIP for size in cache_sizes()]
+    fitting = [size * 3 // 4 // (width * STRIP) * STRIP for size in cache_sizes()]
     return max((outputs for outputs in fitting if outputs < GATES * width), default=0)
 
 

@@ -171,7 +171,7 @@ class BarStream:
     def known_at(self, series: str) -> int:
         """When the series' last bar ended."""
         track = self._lane(series).track
-        return int(track.schedule.ends(np.array(track.clock.state.time)))
+        return int(track.schedule.ends(track.clock.state.time))
 
     def contract(self, series: str) -> str | None:
         """The contract of the series' last bar."""
@@ -180,7 +180,7 @@ class BarStream:
     def missed(self, series: str) -> int:
         """How many scheduled bars did not come just before the series' last one."""
         clock = self._lane(series).track.clock
-        return count_missed(clock.address, clock.state.previous, clock.state.time)
+        return count_missed.native(clock.address, clock.state.previous, clock.state.time)
 
     def state(self) -> Tensors:
         """A copy of every series' state."""
