@@ -26,15 +26,14 @@ def inspect(model: Model) -> None:
     fitted = load(model)
     config, record, schedules = fitted.config, fitted.training, fitted.pipeline.featurizer.schedules
     int8, fp32 = (sum(a.nbytes for a in part.values()) for part in (fitted.int8.tensors, fitted.weights))
+    calendars = dict.fromkeys(f"{s.calendar or 'weekly pattern'} ({s.zone})" for s in schedules)
     lines = {
         "target": ", ".join(fitted.pipeline.targets) or fitted.target,
         "series": listed(fitted.series),
         "interval": f"{schedules[0].months} months"
         if schedules[0].months
         else format_interval(fitted.interval),
-        "schedule": listed(dict.fromkeys(f"{s.calendar or 'weekly pattern'} ({s.zone})" for s in schedules))
-        if fitted.pipeline.dated
-        else "step numbers",
+        "schedule": listed(calendars) if fitted.pipeline.dated else "step numbers",
         "horizon": fitted.horizon,
         "lookback": config.lookback,
         "levels": " ".join(f"{level:g}" for level in fitted.levels),

@@ -30,9 +30,8 @@ def cached_outputs(width: int) -> int:
 
 @over_strips
 def _step(done: int, layer: LSTMLayer, first: int, before: Rows, of_inputs: Rows, after: Rows) -> None:
-    column = (
-        first + done if first + done < layer.recurrent.outputs else first + done - layer.recurrent.outputs
-    )
+    column, outputs = first + done, layer.recurrent.outputs
+    column = column if column < outputs else column - outputs
     write, forget, candidate, output = groups(product_tile(layer.recurrent, before, column, of_inputs))
     unit, at = column // GATES, layer.cell
     cell = fma(sigmoid(forget), narrow(before)[at + unit], sigmoid(write) * tanh(candidate))

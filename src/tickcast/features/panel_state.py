@@ -160,18 +160,15 @@ def _take(panel: Panel, value: float, local: int) -> None:
 def _plain_value(panel: Panel, rows: Rows, i: int) -> float:
     """A row's value without the effect of its known inputs."""
     design, state = panel.design, panel.state
-    known, usual_gain = (
-        shifted(rows.known, i * design.effects.inputs),
-        state.gain if state.count else math.inf,
-    )
+    known = shifted(rows.known, i * design.effects.inputs)
+    usual_gain = state.gain if state.count else math.inf  # a first row has nothing to be held to
     shift, gain = effect_of(design.effects, panel.effect_weights, known, state.usual, usual_gain)
+    plain = 1 / max(state.count + 1, 1)
     for k in range(design.effects.reals):
         if not is_missing(known[k]):
-            state.usual[k] += max(design.mean_rate[MEDIUM], 1 / max(state.count + 1, 1)) * (
-                known[k] - state.usual[k]
-            )
+            state.usual[k] += max(design.mean_rate[MEDIUM], plain) * (known[k] - state.usual[k])
     value = (rows.close[i] - shift) / gain
-    state.gain += max(design.mean_rate[MEANS - 1], 1 / max(state.count + 1, 1)) * (gain - state.gain)
+    state.gain += max(design.mean_rate[MEANS - 1], plain) * (gain - state.gain)
     if state.count > 0 and gain < DIM * state.gain:  # a closed shop says little about its level
         value = state.means[MEDIUM] + (value - state.means[MEDIUM]) * (gain / (DIM * state.gain)) ** 2
     return value
