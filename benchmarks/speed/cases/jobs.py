@@ -37,7 +37,8 @@ CALLS = {
 }
 
 
-def _figures(work: str, seconds: float, usage: Usage, under: float | None = None) -> Iterator[Figure]:
+def cost_figures(work: str, seconds: float, usage: Usage, under: float | None = None) -> Iterator[Figure]:
+    """A job's time and its peak memory."""
     yield Figure(work, seconds, "s")
     yield Figure(work, usage.megabytes, "MB", under=under)
 
@@ -60,7 +61,7 @@ def scale(sources: Sources) -> Iterator[Figure]:
         run(tenth, folder / "tenth.parquet")  # fills the cache of compiled code
         for part, data in ((tenth, [folder / "tenth.parquet"]), (bars, sources.years)):
             for work, usage in run(part, *data).items():
-                yield from _figures(f"{work}: {len(part):,} bars", usage.seconds, usage, under=4000)
+                yield from cost_figures(f"{work}: {len(part):,} bars", usage.seconds, usage, under=4000)
 
 
 def commands(sources: Sources) -> Iterator[Figure]:
@@ -71,7 +72,7 @@ def commands(sources: Sources) -> Iterator[Figure]:
         (small := large.group_by("series").tail(SMALL)).write_parquet(folder / "small.parquet")
         for bars, data in ((small, folder / "small.parquet"), (large, sources.bars)):
             for work, seconds, usage in _jobs(bars, data, Path(tempfile.mkdtemp(dir=folder))):
-                yield from _figures(f"`{work}`: {len(bars):,} bars", seconds, usage)
+                yield from cost_figures(f"`{work}`: {len(bars):,} bars", seconds, usage)
 
 
 def _jobs(bars: pl.DataFrame, data: Path, folder: Path) -> Iterator[tuple[str, float, Usage]]:

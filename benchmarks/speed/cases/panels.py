@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import tickcast as tc
-from benchmarks.speed.cases.jobs import STEPS
+from benchmarks.speed.cases.jobs import STEPS, cost_figures
 from benchmarks.speed.process import tickcast
 from benchmarks.speed.race import summarize
 from benchmarks.speed.results import Figure
@@ -58,8 +58,7 @@ def _jobs(count: int) -> Iterator[Figure]:
             ("predict", model, data, "--future", plan, "-o", out),
         ):
             usage = tickcast(work, *arguments)
-            yield Figure(f"`tickcast {work}`: {count:,} series", usage.seconds, "s")
-            yield Figure(f"`tickcast {work}`: {count:,} series", usage.megabytes, "MB")
+            yield from cost_figures(f"`tickcast {work}`: {count:,} series", usage.seconds, usage)
         fitted = tc.load(model)
     rows = fitted.read(past)
     is_last = pl.col("time") == pl.col("time").max()

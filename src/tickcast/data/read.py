@@ -107,11 +107,14 @@ def load_future(source: Any, options: ReadOptions, *, panel: bool = True) -> pl.
     if not frames:
         raise _no_rows(sources, report)
     frame = stack(frames)
-    if options.series and not (by_series or options.keep):
-        times = frame.select("time", *options.known).unique()["time"]
-        if times.is_duplicated().any():
-            raise DataError(f"the table of known inputs repeats times, and has no column {options.series}")
-    frame = one_per_stamp(frame, options, report)
+    try:
+        frame = one_per_stamp(frame, options, report)
+    except DataError:
+        if by_series or not options.series:
+            raise
+        raise DataError(
+            f"the table of known inputs repeats times, and has no column {options.series}"
+        ) from None
     return frame if by_series else frame.drop("series")
 
 

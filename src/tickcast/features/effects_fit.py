@@ -60,10 +60,10 @@ def fit_effects(
     if layout.terms == 1 or not len(moving):
         return Fitted(False, weights, usual, 1.0, 1.0)
     chosen = moving[:: -(-len(moving) * layout.terms**2 // _MAX_VALUES)]
-    most = max(_MAX_VALUES // (layout.terms * len(chosen)), _BLOCK)
+    newest = max(_MAX_VALUES // (layout.terms * len(chosen)), _BLOCK)
 
     def gathered(members: I64) -> _Panel:
-        recent = {i: usable[i][-most:] for i in members}
+        recent = {i: usable[i][-newest:] for i in members}
         terms = layout.expand(np.concatenate([inputs[i][rows] for i, rows in recent.items()]))
         terms[:, _SLOPE] = np.concatenate(list(recent.values()))
         return _Panel.of(
@@ -80,7 +80,7 @@ def fit_effects(
     weights[:], weights[1 + chosen] = best.shared, best.shared + best.own
     largest = 0.0
     for code, series in enumerate(inputs, 1):  # a series' usual inputs have no effect
-        effect = layout.expand(series[-most:]) @ weights[code]
+        effect = layout.expand(series[-newest:]) @ weights[code]
         weights[code, 0] = -effect.sum() / max(len(effect), 1)
         largest = max(largest, (effect + weights[code, 0]).max(initial=0))
     weights[0, 0] = np.median(weights[1:, 0])
@@ -151,12 +151,13 @@ class _Panel:
         shared, own = np.zeros(width), np.zeros((count, width))
         shared_variance, own_variance = np.ones(width), np.full(width, 0.01 if count > 1 else _TINY)
         cuts = np.flatnonzero(np.diff(self.series)) + 1
+        values = self.values.clip(0) if multiplies else self.values
         for _ in range(_ROUNDS):
             shared_variance[_SLOPE] = own_variance[_SLOPE] = _FREE
             effect = (self.terms * (shared + own[self.series])).sum(1)
             mean = self._mean(effect, multiplies)
             variance = np.maximum(mean, _TINY) if multiplies else np.ones(len(mean))
-            miss = (self.values.clip(0) if multiplies else self.values) - mean
+            miss = values - mean
             noise = np.bincount(self.series, miss**2 / variance) / np.bincount(self.series) + 1e-6
             deviation = np.sqrt(variance * noise[self.series])
             weight = (variance / deviation) ** 2 / np.maximum(np.abs(miss) / deviation / _OUTLYING, 1)
@@ -183,9 +184,9 @@ class _Panel:
         if not multiplies:
             rest = (self.values - effect)[:, None]
             return self.values - _less_levels(rest, np.ones(len(effect)), self.groups)[:, 0]
-        mean = np.exp(effect.clip(-8, 8))
+        mean, values = np.exp(effect.clip(-8, 8)), self.values.clip(0)
         for group in 3 * self.groups:
-            mean *= group.T @ (group @ self.values.clip(0) / np.maximum(group @ mean, _TINY))
+            mean *= group.T @ (group @ values / np.maximum(group @ mean, _TINY))
         return mean
 
 

@@ -176,9 +176,8 @@ class PanelSource:
     def save(self) -> tuple[Mapping[str, Any], Tensors]:
         """Metadata and tensors for a model file."""
         meta = {"longest": self.longest, "seasons": [list(s) for s in self.seasons], "floored": self.floored}
-        return meta | {"multiplies": bool(self.effects.multiplies), "most": self.effects.most}, vars(
-            self.constants
-        )
+        effects = {"multiplies": bool(self.effects.multiplies), "most": self.effects.most}
+        return meta | effects, vars(self.constants)
 
     @classmethod
     def load(

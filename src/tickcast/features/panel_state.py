@@ -176,7 +176,7 @@ def _plain_value(panel: Panel, rows: Rows, i: int) -> float:
 
 @kernel
 def _follow_shift(panel: Panel) -> None:
-    """Move the slow state to the recent level, if the center has long missed on one side.
+    """Move the slow state to the recent level, if that lies far off on the side of the center's misses.
 
     Weights fitted on steady series lean on slow means, which would take months to notice a new level.
     """
@@ -184,7 +184,7 @@ def _follow_shift(panel: Panel) -> None:
     old, new = state.means[MEANS - 1], state.means[_RECENT]
     if design.seasons:
         new = old + anomaly_of(state, 0, _RECENT + 1)[WEIGHTED]
-    if abs(state.drift) < DRIFTED or (new - old) * math.copysign(1, state.drift) < _SHIFT * unit_of(panel):
+    if (new - old) * math.copysign(1, state.drift) < _SHIFT * unit_of(panel):
         return
     state.drift, state.span = 0.0, _RECENT_VALUES
     # Where nothing is negative, a season's swing grows and shrinks with the level.
@@ -212,5 +212,6 @@ def take_row(panel: Panel, rows: Rows, i: int) -> None:
         miss = min(max((value - state.expected) / (_SHIFT * unit_of(panel)), -1.0), 1.0)
         state.drift += panel.design.drift_rate * (miss - state.drift)
     _take(panel, value, rows.local[i])
-    if not panel.stride:  # while terms are being sampled, there is no fitted center to miss
+    # While terms are being sampled, there is no fitted center to miss.
+    if abs(state.drift) >= DRIFTED and not panel.stride:
         _follow_shift(panel)

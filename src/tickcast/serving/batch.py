@@ -9,10 +9,7 @@ import numpy as np
 import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
-from tickcast.data.frames import (
-    spans,
-    stamps_of,
-)
+from tickcast.data.frames import spans, stamps_of
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, TickcastWarning, listed
 from tickcast.features.inputs import BETWEEN, LISTED

@@ -48,8 +48,9 @@ class Leaps:
         clock = lane.track.clock
         if not clock.state.count or not int(lane.times[0]) + self._least < time <= LAST_TIME:
             return
-        skipped = count_missed(clock.address, clock.state.time, int(time)) * self._pipeline.interval
-        if skipped > self._least and not self._doubted(lane):
+        if self._doubted(lane):
+            return
+        if count_missed(clock.address, clock.state.time, int(time)) * self._pipeline.interval > self._least:
             (copy,) = snapshot.unpack(self._pipeline, snapshot.pack([lane]))
             self._leaps[lane.track.name] = Leap(copy, time)
 
