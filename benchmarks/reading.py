@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
+from compression import zstd
 from datetime import date
 from pathlib import Path
 from statistics import median
@@ -17,7 +18,6 @@ from types import SimpleNamespace
 import databento
 import databento_dbn as dbn
 import numpy as np
-import zstandard
 
 import tickcast as tc
 from tickcast.data.options import SECOND, parse_time
@@ -68,7 +68,7 @@ def write_trades(path: Path, count: int) -> None:
     trades["instrument_id"] = random.choice(list(ids.values()), len(trades), p=[0.9, 0.07, 0.03])
     trades["price"] = (24_000 + random.integers(-1, 2, len(trades)).cumsum()) * dbn.FIXED_PRICE_SCALE // 4
     trades["size"] = random.geometric(0.3, len(trades))
-    with zstandard.open(path, "wb", zstandard.ZstdCompressor(1)) as file:
+    with zstd.open(path, "wb", level=1) as file:
         file.write(bytes(dbn.Metadata("GLBX.MDP3", start, *stypes, dbn.Schema.TRADES, mappings=mappings)))
         for done in range(0, count, BLOCK):
             trades["ts_recv"] = trades["ts_event"] = start + (done + np.arange(len(trades))) * (SECOND // 10)

@@ -32,7 +32,7 @@ class Case:
     until: datetime
     horizon: int
     baseline: str
-    point: Callable[[pl.DataFrame, "Case"], pl.DataFrame]
+    point: Callable[[pl.DataFrame, Case], pl.DataFrame]
     origins: pl.Series | None = None  # default: every row from `until` on
     options: dict = field(default_factory=dict)
 

@@ -70,7 +70,7 @@ class Run:
     figures: list[Figure]
 
     @classmethod
-    def of(cls, machine: str, rows: Iterable[Race | Figure]) -> "Run":
+    def of(cls, machine: str, rows: Iterable[Race | Figure]) -> Run:
         rows = list(rows)
         return cls(machine, *([row for row in rows if isinstance(row, kind)] for kind in (Race, Figure)))
 

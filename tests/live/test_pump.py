@@ -1,8 +1,9 @@
+from compression import zstd
+
 import numpy as np
 import orjson
 import polars as pl
 import pytest
-import zstandard
 
 import tickcast as tc
 from support.dbn import as_trades, encode, header, write
@@ -19,7 +20,7 @@ def day(bars):
 
 def test_overlapping_streams_in_a_row_give_the_bits_of_predict(model, parent):
     parts = parent.records[:9000], parent.records[8000:]
-    data = b"".join(zstandard.compress(encode(parent.header, *part)) for part in parts)
+    data = b"".join(zstd.compress(encode(parent.header, *part)) for part in parts)
     stream = model.stream()
     lines = pumped(stream, data[:1], data[1:777], data[777:])
     assert from_lines(lines) == from_predict(model, parent.path)

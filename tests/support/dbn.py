@@ -1,12 +1,12 @@
 """Generated DBN, written with Databento's own encoder."""
 
+from compression import zstd
 from datetime import date
 from types import SimpleNamespace
 
 import databento_dbn as dbn
 import numpy as np
 import polars as pl
-import zstandard
 
 from tickcast.data.options import MINUTE, parse_time
 
@@ -64,7 +64,7 @@ def encode(*items):
 def write(path, *items):
     """Write a header and records, compressed if the name ends in .zst."""
     data = encode(*items)
-    path.write_bytes(zstandard.compress(data) if path.suffix == ".zst" else data)
+    path.write_bytes(zstd.compress(data) if path.suffix == ".zst" else data)
     return path
 
 

@@ -40,7 +40,7 @@ class Correction:
         return {"temperature": self.temperature, "shift": self.shift, "sparsity": self.sparsity}
 
     @classmethod
-    def load(cls, tensors: Tensors, center: int, horizon: int, levels: int) -> "Correction":
+    def load(cls, tensors: Tensors, center: int, horizon: int, levels: int) -> Correction:
         """The inverse of `save`, for untrusted input."""
         temperature = checked(tensors, "temperature", np.float64, (horizon,))
         shift, sparsity = (

@@ -41,7 +41,7 @@ class Calibration(Struct):
     chance: F64  # [step]: how large that mean gets by chance; 0 follows every shift
 
     @classmethod
-    def of(cls, correction: Correction, levels: Sequence[float], pace: int, *, drifts: bool) -> "Calibration":
+    def of(cls, correction: Correction, levels: Sequence[float], pace: int, *, drifts: bool) -> Calibration:
         """Step 1 corrects most of a lasting miss in `pace` bars. Later ones overlap, so take longer."""
         steps, tau = np.arange(1, len(correction.temperature) + 1), np.array(levels)
         speed = 1 / (pace * np.sqrt(steps))
@@ -85,7 +85,7 @@ class Tracker(Struct):
     pool_end: I64
 
     @classmethod
-    def start(cls, constants: Calibration, size: int) -> "Tracker":
+    def start(cls, constants: Calibration, size: int) -> Tracker:
         """With every offset at zero."""
         shape = constants.horizon, constants.levels
         state = TrackerState(

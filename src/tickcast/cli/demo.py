@@ -44,7 +44,7 @@ def demo(
     print(f"\nReport: {out}\nFan chart: {picture}")
 
 
-def _index_bars() -> "pl.DataFrame":
+def _index_bars() -> pl.DataFrame:
     """The Yahoo Finance bars that the `arch` package ships."""
     import polars as pl
     from arch.data import nasdaq, sp500
@@ -59,7 +59,7 @@ def _index_bars() -> "pl.DataFrame":
     )
 
 
-def _print_forecast(model: "Forecaster", bars: "pl.DataFrame") -> None:
+def _print_forecast(model: Forecaster, bars: pl.DataFrame) -> None:
     import polars as pl
 
     from tickcast.cli.output import emit

@@ -7,7 +7,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from numba import njit, types
 from numba.core import cgutils, event
@@ -17,19 +17,18 @@ from tickcast.compiled.cache import disk_cache
 from tickcast.compiled.deferred import Deferred
 from tickcast.compiled.struct import numba_type
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER = {"nopython": True, "no_cpython_wrapper": True, **_OPTIONS}
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only other compiled code calls."""
-    return cast(_Function, Deferred(function, forceinline=False, **_INNER))
+    return cast(F, Deferred(function, forceinline=False, **_INNER))
 
 
-def inline(function: _Function) -> _Function:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, and always inlined."""
-    return cast(_Function, Deferred(function, forceinline=True, **_INNER))
+    return cast(F, Deferred(function, forceinline=True, **_INNER))
 
 
 class _Announcer(event.Listener):

@@ -61,7 +61,7 @@ def numba_type(annotation: Any) -> Any:
     return annotation.numba_type
 
 
-def addresses(structs: Iterable["Struct"]) -> I64:
+def addresses(structs: Iterable[Struct]) -> I64:
     """What to pass to an `entry` for a list of structs. The caller keeps them alive."""
     return np.array([struct.address for struct in structs], np.int64)
 

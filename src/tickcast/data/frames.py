@@ -91,7 +91,7 @@ def before(frame: pl.DataFrame, until: str | date | int | None) -> pl.DataFrame:
     heads = (rows.head(int(np.searchsorted(stamps_of(rows), limit))) for rows in split_series(frame).values())
     earlier = pl.concat(heads, rechunk=False) if is_market(frame) else frame.filter(limit > STAMP)
     if earlier.is_empty():
-        first = format_time(stamps_of(frame).min())
+        first = format_time(int(stamps_of(frame).min()))
         raise DataError(
             f"too little history: there is no data before {format_time(limit)}; it starts at {first}"
         )

@@ -65,7 +65,7 @@ class ReadOptions:
         if self.tz is not None:
             try:
                 ZoneInfo(self.tz)
-            except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+            except ZoneInfoNotFoundError, ValueError, OSError, TypeError:
                 raise ConfigError(f"unknown time zone {self.tz!r}; use a name like America/Chicago") from None
 
     @property
@@ -115,7 +115,7 @@ def parse_moment(value: object) -> datetime:
     try:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
         moment.utcoffset()  # raises for pandas' NaT
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ConfigError(f"{value!r} is not a time like 2025-04-01 or 2025-04-01T13:30:00Z") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 

@@ -34,7 +34,7 @@ class Loaded(NamedTuple):
 
     frame: pl.DataFrame
     report: Report
-    builder: "BarBuilder | None" = None
+    builder: BarBuilder | None = None
 
 
 def read(source: Any, *, target: str | Sequence[str] = (), **options: Any) -> pl.DataFrame:

@@ -30,7 +30,7 @@ class Built(NamedTuple):
     """A market frame, and the builder that made it, if one did: a live stream goes on from there."""
 
     frame: pl.DataFrame
-    builder: "BarBuilder | None"
+    builder: BarBuilder | None
 
 
 def to_bars(frame: pl.DataFrame, interval: int | None, report: Report, zone: str | None = None) -> Built:
@@ -116,7 +116,7 @@ def _instruments(frame: pl.DataFrame) -> dict[tuple[str, str | None], Instrument
 
 
 def _numbers(
-    builder: "BarBuilder", instruments: dict[tuple[str, str | None], Instrument | None]
+    builder: BarBuilder, instruments: dict[tuple[str, str | None], Instrument | None]
 ) -> pl.DataFrame:
     rows = [(*key, builder.add(found) if found else -Fate.SPREAD.value) for key, found in instruments.items()]
     return pl.DataFrame(rows, {"series": pl.String, "contract": pl.String, "number": pl.Int64}, orient="row")
@@ -159,7 +159,7 @@ def _bar_rows(frame: pl.DataFrame, numbers: pl.DataFrame, span: int) -> Iterator
         yield rows
 
 
-def _tick_rows(frame: pl.DataFrame, builder: "BarBuilder") -> Records:
+def _tick_rows(frame: pl.DataFrame, builder: BarBuilder) -> Records:
     frame = frame.with_columns(contract=pl.lit(None, pl.String)).sort("time", maintain_order=True)
     rows = _rows(frame, _numbers(builder, _instruments(frame)))
     price = _floats(frame, "price")

@@ -97,7 +97,7 @@ class Schedule:
         return meta, {name: getattr(self, name) for name in self.TABLES}
 
     @classmethod
-    def load(cls, meta: Mapping[str, Any], tensors: Tensors) -> "Schedule":
+    def load(cls, meta: Mapping[str, Any], tensors: Tensors) -> Schedule:
         """The inverse of `save`, for untrusted input."""
         tables: dict[str, Any] = {n: checked(tensors, n, np.int32, (None, 2)) for n in cls.TABLES}
         schedule = cls(**meta, **tables)

@@ -109,7 +109,7 @@ def fit_schedule(
     excused = np.concatenate([np.clip(holidays, *span) for span in spans]) if len(holidays) else spans[:0]
 
     def tally(name: str) -> tuple[F64, F64]:
-        return _per_minute(runs, name), _per_minute(spans, name) - _per_minute(excused, name)
+        return _per_minute(runs, name), np.subtract(_per_minute(spans, name), _per_minute(excused, name))
 
     preferred = [z for z in (exchange and exchange.zone, zone) if z]
     if market and _keeps_us_hours(*tally(_NEW_YORK), interval):
@@ -153,7 +153,7 @@ def _runs(stamps: I64, interval: int) -> I64:
     return np.stack([first // MINUTE, -(-(last + interval) // MINUTE)], 1)
 
 
-def _per_minute(spans: I64, zone: str) -> F64:
+def _per_minute(spans: I32 | I64, zone: str) -> F64:
     """How often the spans cover each minute of the local week."""
     weeks, minute = np.divmod(
         to_local(zone_offsets(zone), spans.astype(np.int64) * MINUTE) // MINUTE, MINUTES_A_WEEK

@@ -40,5 +40,5 @@ def cache_sizes() -> tuple[int, ...]:
     folder = Path("/sys/devices/system/cpu/cpu0/cache")
     try:
         return tuple(int((folder / f"index{i}/size").read_text().removesuffix("K\n")) << 10 for i in (0, 2))
-    except (OSError, ValueError):  # not Linux
+    except OSError, ValueError:  # not Linux
         return 32 << 10, 512 << 10

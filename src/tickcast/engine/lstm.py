@@ -75,7 +75,7 @@ class Int8LSTM:
         return type(self), (self.tensors, self.batch_first)
 
     @classmethod
-    def from_torch(cls, lstm: Any, per_channel: bool = True) -> "Int8LSTM":
+    def from_torch(cls, lstm: Any, per_channel: bool = True) -> Int8LSTM:
         """Quantize an `nn.LSTM`, with a scale for each output of a matrix, or else one for all of it."""
         if getattr(lstm, "mode", None) != "LSTM":
             raise ConfigError(f"from_torch takes a torch.nn.LSTM, not {type(lstm).__name__}")

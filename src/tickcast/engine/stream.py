@@ -75,13 +75,13 @@ class Stream:
         self._handle = Handle(code=advance.address, engine=runner.engine, states=[self._state])
         self._handle_address = self._handle.address
 
-    def __copy__(self) -> "Stream":
+    def __copy__(self) -> Stream:
         """A stream that goes on from the same state by itself, on the same network."""
         twin = Stream(self._runner, None)
         _copy_state(self._state, twin._state)
         return twin
 
-    def __deepcopy__(self, _: Any) -> "Stream":
+    def __deepcopy__(self, _: Any) -> Stream:
         return self.__copy__()
 
     @property

@@ -41,7 +41,7 @@ def shares(count: int, threads: int) -> list[tuple[int, int]]:
     return list(pairwise(count * i // threads for i in range(threads + 1)))
 
 
-def _serve(calls: "queue.SimpleQueue[Callable[[], object]]") -> None:
+def _serve(calls: queue.SimpleQueue[Callable[[], object]]) -> None:
     while True:
         calls.get()()
 

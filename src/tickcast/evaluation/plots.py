@@ -48,11 +48,11 @@ def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: T
     return chart
 
 
-def importance(explanation: "Explanation") -> Chart:
+def importance(explanation: Explanation) -> Chart:
     """The inputs that variable selection weighs most, from `model.explain(data)`."""
     return draw_importance(explanation.importance.to_dicts())
 
 
-def attention(explanation: "Explanation") -> Chart:
+def attention(explanation: Explanation) -> Chart:
     """The share of attention that each past bar gets, from `model.explain(data)`."""
     return draw_attention(explanation.attention.to_dicts())

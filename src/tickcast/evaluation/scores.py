@@ -34,7 +34,7 @@ class Ranks:
     under: np.ndarray  # how many quantiles lie strictly under the outcome
     upto: np.ndarray  # how many lie under it or on it
 
-    def __getitem__(self, index: np.ndarray | slice | tuple) -> "Ranks":
+    def __getitem__(self, index: np.ndarray | slice | tuple) -> Ranks:
         return Ranks(self.under[index], self.upto[index])
 
     def beyond(self, index: int, level: float) -> np.ndarray:

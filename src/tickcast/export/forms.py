@@ -27,12 +27,12 @@ class State(NamedTuple):
         return dict(zip(State._fields, (lstm, lstm, memory, memory[:2]), strict=True))
 
     @classmethod
-    def declare(cls, network: Network, batch: int | str) -> "State":
+    def declare(cls, network: Network, batch: int | str) -> State:
         """Add a state to the graph's inputs."""
         return cls(*(network.graph.input(*entry) for entry in cls.shapes(network.config, batch).items()))
 
     @classmethod
-    def join(cls, cells: list[Cell], memory: Value, visible: Value) -> "State":
+    def join(cls, cells: list[Cell], memory: Value, visible: Value) -> State:
         hidden, cell = (concat(part, 0).transpose(1, 0, 2) for part in zip(*cells, strict=True))
         return cls(hidden, cell, memory, visible)
 

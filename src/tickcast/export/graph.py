@@ -21,42 +21,42 @@ Shape = Sequence[int | str]  # a string names a dynamic size
 class Value:
     """A tensor in a graph. Arithmetic on it adds nodes, and arrays in it become constants."""
 
-    graph: "Graph"
+    graph: Graph
     name: str
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
+    def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
         """Apply the standard operator `kind`, with this tensor as its first input."""
         return self.graph.node(kind, [self, *others], **attributes)[0]
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: Any) -> Value:
         return self.op("Add", other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: Any) -> Value:
         return self.op("Sub", other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: Any) -> Value:
         return self.op("Mul", other)
 
-    def __matmul__(self, other: Any) -> "Value":
+    def __matmul__(self, other: Any) -> Value:
         return self.op("MatMul", other)
 
-    def integers(self) -> "Value":
+    def integers(self) -> Value:
         return self.op("Cast", to=onnx.TensorProto.INT64)
 
-    def reshape(self, *shape: int) -> "Value":
+    def reshape(self, *shape: int) -> Value:
         """A size of 0 keeps that axis as it is, and -1 takes what is left."""
         return self.op("Reshape", shape)
 
-    def transpose(self, *axes: int) -> "Value":
+    def transpose(self, *axes: int) -> Value:
         return self.op("Transpose", perm=axes)
 
-    def unsqueeze(self, axis: int) -> "Value":
+    def unsqueeze(self, axis: int) -> Value:
         return self.op("Unsqueeze", [axis])
 
-    def squeeze(self, axis: int) -> "Value":
+    def squeeze(self, axis: int) -> Value:
         return self.op("Squeeze", [axis])
 
-    def slice(self, axis: int, start: int, stop: int = _END) -> "Value":
+    def slice(self, axis: int, start: int, stop: int = _END) -> Value:
         return self.op("Slice", [start], [stop], [axis])
 
 

@@ -32,7 +32,7 @@ class Exported:
     error: float  # ONNX Runtime's largest difference from PyTorch, as a share of the largest output
 
 
-def export_onnx(model: "Forecaster | TemporalFusionTransformer", path: PathLike) -> Exported:
+def export_onnx(model: Forecaster | TemporalFusionTransformer, path: PathLike) -> Exported:
     """Write the FP32 window graph to `path`, and the step graph beside it: `es.onnx` and `es.step.onnx`.
 
     Both hold the input normalisation and, for a fitted `Forecaster`, its held-out calibration.
@@ -69,7 +69,7 @@ def export_onnx(model: "Forecaster | TemporalFusionTransformer", path: PathLike)
     return Exported(window, step, error)
 
 
-def _correct(correction: "Correction | None", z: "Value") -> "Value":
+def _correct(correction: Correction | None, z: Value) -> Value:
     if correction is None:
         return z
     median = z.slice(2, correction.center, correction.center + 1)

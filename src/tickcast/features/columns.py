@@ -39,7 +39,7 @@ class Real:
     logged: bool
 
     @classmethod
-    def fit(cls, frame: pl.DataFrame, name: str) -> "Real":
+    def fit(cls, frame: pl.DataFrame, name: str) -> Real:
         """Learn the column's scale."""
         seen = frame.select("series", name).filter(pl.col(name).is_finite())
         values = seen[name].to_numpy()
@@ -68,7 +68,7 @@ class Real:
             if isinstance(value, pl.Series):
                 return np.asarray(value, np.float64)
             return math.nan if value is None else float(value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise DataError(f"the input {self.name} must hold numbers, as it did in training") from None
 
 
@@ -112,7 +112,7 @@ class Group:
     categories: tuple[Category, ...] = ()
 
     @classmethod
-    def fit(cls, frame: pl.DataFrame, names: Sequence[str]) -> "Group":
+    def fit(cls, frame: pl.DataFrame, names: Sequence[str]) -> Group:
         """Learn the scales and labels of `names`."""
         reals, categories = [], []
         for column in (frame[name] for name in names):
@@ -128,7 +128,7 @@ class Group:
         return cls(tuple(reals), tuple(categories))
 
     @classmethod
-    def load(cls, meta: Mapping[str, Any]) -> "Group":
+    def load(cls, meta: Mapping[str, Any]) -> Group:
         """The inverse of `asdict`, for untrusted input."""
         reals = tuple(
             Real(str(r["name"]), float(r["mean"]), float(r["scale"]), bool(r["flagged"]), bool(r["logged"]))
@@ -211,7 +211,7 @@ class Columns:
     known: Group
 
     @classmethod
-    def fit(cls, frame: pl.DataFrame, options: ReadOptions) -> "Columns":
+    def fit(cls, frame: pl.DataFrame, options: ReadOptions) -> Columns:
         """The columns that `options` name, and those of the order book that `frame` has."""
         book = [n for n in BOOK if n in frame and n not in options.columns and frame[n].is_finite().any()]
         for name in options.static:
@@ -245,6 +245,6 @@ class Columns:
         return asdict(self)
 
     @classmethod
-    def load(cls, meta: Mapping[str, Any]) -> "Columns":
+    def load(cls, meta: Mapping[str, Any]) -> Columns:
         """The inverse of `save`, for untrusted input."""
         return cls(*(Group.load(meta[role]) for role in ("static", "observed", "known")))

@@ -28,7 +28,7 @@ class Effects(Struct):
     first: I64  # [input]: its first weight, or 0 if it has none
 
     @classmethod
-    def of(cls, known: Group, multiplies: bool = False, most: float = 1.0) -> "Effects":
+    def of(cls, known: Group, multiplies: bool = False, most: float = 1.0) -> Effects:
         """The layout for these columns."""
         first, terms = [], 1
         for size in (*[1] * known.real_inputs, *known.sizes):

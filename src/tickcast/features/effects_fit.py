@@ -53,7 +53,7 @@ def fit_effects(
     """Fit on each series' rows. `slots` is each row's place in the shortest season."""
     weights = np.zeros((len(values) + 1, layout.terms))
     usual = np.array([np.zeros(layout.reals), *(_usual(own[:, : layout.reals]) for own in inputs)])
-    inputs = list(map(_filled, inputs, usual[1:]))
+    inputs = list(map(_filled, inputs, usual[1:], strict=True))
     usable = [np.flatnonzero(np.abs(series) < 1e100) for series in values]
     sizes = np.array([_size(series[rows]) for series, rows in zip(values, usable, strict=True)])
     moving = np.flatnonzero(sizes)
@@ -133,7 +133,7 @@ class _Panel:
     groups: list[csr_array]  # [group, row]: the blocks, and the places in the season
 
     @classmethod
-    def of(cls, values: Sequence[F64], terms: F64, slots: Sequence[I64]) -> "_Panel":
+    def of(cls, values: Sequence[F64], terms: F64, slots: Sequence[I64]) -> _Panel:
         series = np.repeat(np.arange(len(values)), list(map(len, values)))
         blocks = [np.arange(len(own)) // _BLOCK for own in values]
         places = [own * (len(own) >= _MIN_CYCLES * len(np.unique(own))) for own in slots]

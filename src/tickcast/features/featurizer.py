@@ -87,7 +87,7 @@ class Featurizer:
         return meta, tensors
 
     @classmethod
-    def load(cls, meta: Mapping[str, Any], tensors: Tensors, horizon: int) -> "Featurizer":
+    def load(cls, meta: Mapping[str, Any], tensors: Tensors, horizon: int) -> Featurizer:
         """The inverse of `save`, for untrusted input."""
         target, series = TARGETS.index(meta["target"]), tuple(map(str, meta["series"]))
         distinct = [

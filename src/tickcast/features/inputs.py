@@ -75,7 +75,7 @@ class Inputs(Struct):
     nearest: int  # the best standing among the steps that were last written
 
     @classmethod
-    def of(cls, table: Timetable, observed: int, order: I64) -> "Inputs":
+    def of(cls, table: Timetable, observed: int, order: I64) -> Inputs:
         """With an empty table."""
         known = len(order) - observed
         empty = {"count": 0, "periods": np.zeros(0, np.int64), "values": np.zeros((0, known), np.float32)}

@@ -74,7 +74,7 @@ def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[s
     closure = (missing > CLOSURE) & (interval < DAY)
     before = np.roll(close, 1)
     start = np.where(rolled | closure, open, before)
-    span = np.max([high, start, open, close], 0) - np.min([low, start, open, close], 0)
+    span: F64 = np.max([high, start, open, close], 0) - np.min([low, start, open, close], 0)
     size = (span + np.abs(close - start)) / 2
 
     length, slots = day_slots(interval)

@@ -188,7 +188,7 @@ class MarketSource:
         interval: int,
         horizon: int,
         codes: int,
-    ) -> "MarketSource":
+    ) -> MarketSource:
         """The inverse of `save`, for untrusted input."""
         slots = day_slots(interval)[1]
         fitted = Constants(

@@ -42,7 +42,7 @@ class Pending(Struct):
     state: PendingState
 
     @classmethod
-    def start(cls, target: int, horizon: int, tick: float, table: Timetable) -> "Pending":
+    def start(cls, target: int, horizon: int, tick: float, table: Timetable) -> Pending:
         """With no origin yet."""
         size = ring_size(horizon)
         state = PendingState(
@@ -69,7 +69,7 @@ class Outcomes(Struct):
     grain: F64  # one tick in the network's units, for a price on a grid
 
     @classmethod
-    def allocate(cls, rows: int, horizon: int) -> "Outcomes":
+    def allocate(cls, rows: int, horizon: int) -> Outcomes:
         """Room for all that so many rows can decide."""
         most = (rows + ring_size(horizon)) * horizon
         return cls(

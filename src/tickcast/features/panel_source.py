@@ -128,7 +128,7 @@ class PanelSource:
         )
         return Updater(panel.update_panel, struct, state)
 
-    def with_weights(self, weight_set: I32, weights: F64) -> "PanelSource":
+    def with_weights(self, weight_set: I32, weights: F64) -> PanelSource:
         """The same source with other weights for its centers and scales."""
         return replace(
             self, constants=replace(self.constants, weight_set=weight_set, weights=weights.astype(np.float32))
@@ -189,7 +189,7 @@ class PanelSource:
         known: Group,
         horizon: int,
         codes: int,
-    ) -> "PanelSource":
+    ) -> PanelSource:
         """The inverse of `save`, for untrusted input."""
         check_size("the number of seasons", len(meta["seasons"]), 0, MAX_SEASONS)
         seasons = tuple(

@@ -49,7 +49,7 @@ class Rows(Struct):
     least: F64  # [row]: no forecast goes below it
 
     @classmethod
-    def allocate(cls, count: int, horizon: int, width: int, known_width: int, given: int = 0) -> "Rows":
+    def allocate(cls, count: int, horizon: int, width: int, known_width: int, given: int = 0) -> Rows:
         """Room for `count` bars. The last `given` of the known inputs are the user's."""
         return cls(
             horizon=horizon,

@@ -31,7 +31,7 @@ class Series:
     def __len__(self) -> int:
         return len(self.time)
 
-    def head(self, count: int) -> "Series":
+    def head(self, count: int) -> Series:
         """The first rows."""
         arrays = {
             name: getattr(self, name)[:count] for name in ("time", "contract", "rolled", "observed", "known")

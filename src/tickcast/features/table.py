@@ -36,7 +36,7 @@ class Features:
     outcome: F64  # [row, step], in the target's units; NaN where masked or not yet known
     standardized: F64  # [row, step]: the outcome in the network's units
 
-    def __getitem__(self, rows: Any) -> "Features":
+    def __getitem__(self, rows: Any) -> Features:
         shared = ("target", "tick", "static")
         return replace(
             self, **{name: value[rows] for name, value in vars(self).items() if name not in shared}

@@ -24,7 +24,7 @@ class Units(Struct):
     per: float
 
     @classmethod
-    def of(cls, target: int, horizon: int, levels: int, tick: float) -> "Units":
+    def of(cls, target: int, horizon: int, levels: int, tick: float) -> Units:
         """Only the `price` target uses the grid: a stop on a tick would be touched too often."""
         per = 10.0 ** len(np.format_float_positional(tick).partition(".")[2])
         ticks = round(tick * per) if target == PRICE else 0

@@ -33,7 +33,7 @@ class Latency:
     p99: float
 
     @classmethod
-    def of(cls, nanoseconds: list[int]) -> "Latency":
+    def of(cls, nanoseconds: list[int]) -> Latency:
         """The percentiles of some call times."""
         p50, p99 = np.percentile(nanoseconds, [50, 99]) / 1e3
         return cls(float(p50), float(p99))

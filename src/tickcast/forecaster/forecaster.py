@@ -127,7 +127,7 @@ class Forecaster:
         featurizer = self.pipeline.featurizer
         return featurizer.schedules[featurizer.codes.get(series, 0)].zone
 
-    def fp32(self) -> "TemporalFusionTransformer":
+    def fp32(self) -> TemporalFusionTransformer:
         """The network in PyTorch."""
         if not self.weights:
             raise ModelError(
@@ -194,7 +194,7 @@ class Forecaster:
 
     def stream(
         self, history: Any = None, state: PathLike | None = None, *, future: Any = None, **options: Any
-    ) -> "Stream":
+    ) -> Stream:
         """A stream, taken up from the snapshot `state` if it exists, or else warmed up on `history`."""
         from tickcast.live.stream import Stream
 
@@ -208,7 +208,7 @@ class Forecaster:
         """`features` without the inputs, which take most of the room."""
         return self._tabulate(self.read(data), since, None, inputs=False)
 
-    def explain(self, data: Any, since: Time = None, future: Any = None) -> "Explanation":
+    def explain(self, data: Any, since: Time = None, future: Any = None) -> Explanation:
         """Variable importance and attention by lag, averaged over origins from `since` on, and effects."""
         network, lookback = self.fp32(), self.config.lookback
         from tickcast.forecaster.explain import explain, sample

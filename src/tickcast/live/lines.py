@@ -119,7 +119,7 @@ class BarParser:
             return parse_time(moment)
         except RejectedBar:
             raise
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise RejectedBar(f"its time {stamp!r:.60} is neither ISO 8601 nor an epoch stamp") from None
 
 

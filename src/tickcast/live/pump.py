@@ -5,6 +5,7 @@ import queue
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
 from typing import BinaryIO, Protocol
@@ -115,32 +116,30 @@ def _write(updates: Iterator[Update], out: BinaryIO) -> None:
 
 def _arrivals(produce: Callable[[Send], None], stop: Event) -> Iterator[bytes]:
     """What `produce` sends from a thread of its own, with empty pieces while it is quiet."""
-    pieces: queue.Queue[bytes | Exception | None] = queue.Queue(QUEUED_PIECES)
+    pieces: queue.Queue[bytes] = queue.Queue(QUEUED_PIECES)
+    failures: list[Exception] = []
 
     def work() -> None:
         try:
             produce(pieces.put)
-            pieces.put(None)
         except Exception as error:
-            pieces.put(error)
+            failures.append(error)
+        pieces.shutdown()
 
     Thread(target=work, daemon=True).start()
-    while not stop.is_set():
-        try:
-            piece = pieces.get(timeout=POLL_SECONDS)
-        except queue.Empty:
-            piece = b""
-        batch = bytearray()
-        while isinstance(piece, bytes):
-            batch += piece
-            if pieces.empty() or len(batch) >= READ_BYTES:
-                break
-            piece = pieces.get()
-        yield bytes(batch)
-        if piece is None:
-            return
-        if isinstance(piece, Exception):
-            raise piece
+    try:
+        while not stop.is_set():
+            batch = bytearray()
+            with suppress(queue.Empty):
+                batch += pieces.get(timeout=POLL_SECONDS)
+            while not pieces.empty() and len(batch) < READ_BYTES:
+                batch += pieces.get()
+            yield bytes(batch)
+    except queue.ShutDown:
+        if failures:
+            raise failures[0] from None
+    finally:
+        pieces.shutdown(immediate=True)  # frees a producer that waits for room
 
 
 class _Snapshots:

@@ -105,7 +105,7 @@ class Stream(BarStream):
             yield Update(series, contract, time, known_at, status, times, self.levels, quantiles)
 
     @property
-    def feed(self) -> "Feed":
+    def feed(self) -> Feed:
         """What turns Databento's records into this stream's bars."""
         if self._feed is None:
             self._feed = self._new_feed()
@@ -137,7 +137,7 @@ class Stream(BarStream):
             return "ohlcv-1d"
         return next((name for name, period in _BAR_SCHEMAS.items() if interval % period == 0), "trades")
 
-    def _new_feed(self, builder: "BarBuilder | None" = None) -> "Feed":
+    def _new_feed(self, builder: BarBuilder | None = None) -> Feed:
         from tickcast.data.bars.builder import BarBuilder
         from tickcast.live.feed import Feed
 
@@ -145,7 +145,7 @@ class Stream(BarStream):
             raise ConfigError("this model was fitted on a panel: give it values or JSON lines, not DBN")
         return Feed(builder or BarBuilder(self.pipeline.interval), self.tally, self._fill_gap)
 
-    def _start_feed(self, feed: "Feed", names: Iterable[str]) -> None:
+    def _start_feed(self, feed: Feed, names: Iterable[str]) -> None:
         for series in names:
             if contract := self.contract(series):
                 feed.builder.start_from(
@@ -156,7 +156,7 @@ class Stream(BarStream):
         held = series in self._held and time <= self._held[series]
         return held and not self._leaps.over(self._lane(series), time)
 
-    def _read_history(self) -> "Loaded":
+    def _read_history(self) -> Loaded:
         """The history, which is read once."""
         from tickcast.data.read import load  # here, so that a restart does not wait for it
 
@@ -164,7 +164,7 @@ class Stream(BarStream):
         loaded = load(history, self._options, self.pipeline.targets)
         return loaded._replace(frame=self.pipeline.named(loaded.frame, loaded.report.unnamed))
 
-    def _take_history(self, loaded: "Loaded") -> None:
+    def _take_history(self, loaded: Loaded) -> None:
         self.warm(loaded.frame)
         names = [name for name in loaded.frame["series"].unique() if name in self._bound]
         self._held |= {series: self.last_time(series) or 0 for series in names}

@@ -222,9 +222,7 @@ class TemporalFusionTransformer(nn.Module):
         return {name: x.cpu().float().numpy().copy() for name, x in self.state_dict().items()}
 
     @classmethod
-    def from_tensors(
-        cls, config: TFTConfig, tensors: Mapping[str, np.ndarray]
-    ) -> "TemporalFusionTransformer":
+    def from_tensors(cls, config: TFTConfig, tensors: Mapping[str, np.ndarray]) -> TemporalFusionTransformer:
         """The network whose `tensors()` these are, in evaluation mode."""
         with torch.random.fork_rng(devices=[]):
             network = cls(config)
@@ -237,7 +235,7 @@ class TemporalFusionTransformer(nn.Module):
         network.load_state_dict({name: torch.tensor(x) for name, x in tensors.items()})
         return network.eval()
 
-    def quantize(self) -> "QuantizedTemporalFusionTransformer":
+    def quantize(self) -> QuantizedTemporalFusionTransformer:
         """This network in INT8, on the compiled engine."""
         from tickcast.engine.network import QuantizedTemporalFusionTransformer
         from tickcast.engine.quantize import quantize

@@ -19,7 +19,7 @@ class Buffers(Struct):
     quantiles: F64  # [row, step, level], as served
 
     @classmethod
-    def around(cls, rows: Rows, levels: int) -> "Buffers":
+    def around(cls, rows: Rows, levels: int) -> Buffers:
         """The other buffers for `rows`."""
         shape = len(rows.time), rows.horizon, levels
         outcomes = Outcomes.allocate(*shape[:2])

@@ -44,7 +44,7 @@ class _BoundLane:
         "warming",
     )
 
-    def __init__(self, lane: Lane, stream: "BarStream") -> None:
+    def __init__(self, lane: Lane, stream: BarStream) -> None:
         track, rows = lane.track, stream._buffers.rows
         self.lane, self.track, self.times = lane, track, lane.times
         self.clock, self.pending = track.clock.address, track.pending.address

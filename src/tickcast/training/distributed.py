@@ -49,7 +49,7 @@ class Rank:
     count: int = 1
 
     @classmethod
-    def join(cls, device_name: str) -> "Rank":
+    def join(cls, device_name: str) -> Rank:
         """Choose the device and, under `torchrun`, meet the other ranks."""
         device = choose_device(device_name)
         if _launched() and not distributed.is_initialized():

@@ -3,21 +3,21 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 from tickcast.errors import ConfigError, TickcastError, TrainingError, missing_extra
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+type Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 RETRIES = 3  # of a job whose worker died
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray listens on the outward address
 
 
-def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], ray: str | None = None) -> list[Result]:
+def run_jobs[Job, Result](
+    function: Callable[[Job], Result], jobs: Iterable[Job], ray: str | None = None
+) -> list[Result]:
     """`[function(job) for job in jobs]`. `ray` is None, "local" or the address of a Ray cluster."""
     with workers(ray) as each:
         return list(each(function, jobs))
@@ -72,7 +72,7 @@ def _connect(address: str) -> None:
         raise ConfigError(f"cannot reach a Ray cluster at {address!r}: {error}") from error
 
 
-def _ray_map(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def _ray_map[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     import ray
     import torch
 
@@ -96,7 +96,7 @@ def _ray_map(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator
             ray.cancel(job, force=True)
 
 
-def _run(function: Callable[[Job], Result], job: Job, threads: int) -> Result:
+def _run[Job, Result](function: Callable[[Job], Result], job: Job, threads: int) -> Result:
     import torch
 
     torch.set_num_threads(threads)

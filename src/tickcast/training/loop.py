@@ -148,7 +148,7 @@ class _Run:
     def _held_out_loss(self, weights: dict[str, Any]) -> float:
         try:
             return float(self.validate(self.network_with(weights)))
-        except (ModelError, InputError):
+        except ModelError, InputError:
             if not self.record.step:
                 raise
             return math.nan  # the same call took the starting weights, so these have blown up

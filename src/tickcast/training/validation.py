@@ -39,7 +39,8 @@ class HeldOut:
                 f"too little history: no held-out row has a known outcome and {lookback} rows of lookback. "
                 "Give more data or a shorter lookback"
             )
-        count = -(-len(self.stretches) * min(most, scored.sum()) // scored.sum())
+        total = int(scored.sum())
+        count = -(-len(self.stretches) * min(most, total) // total)
         self.stretches = [
             self.stretches[i] for i in np.linspace(0, len(self.stretches) - 1, count).astype(int)
         ]

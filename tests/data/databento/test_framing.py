@@ -1,6 +1,7 @@
+from compression import zstd
+
 import numpy as np
 import pytest
-import zstandard
 
 from support.dbn import ZN_IDS, encode, header, write, zn_roll
 from tickcast.data.databento.files import read_dbn
@@ -20,7 +21,7 @@ def records_of(data, piece=1 << 20):
 
 
 @pytest.mark.parametrize("piece", [1, 7, 1000])
-@pytest.mark.parametrize("pack", [bytes, zstandard.compress])
+@pytest.mark.parametrize("pack", [bytes, zstd.compress])
 def test_streams_in_a_row_in_pieces_of_any_size(piece, pack):
     assert records_of(pack(HEADER + BODY) + pack(HEADER) + pack(BODY), piece) == 2 * BODY
 
@@ -33,12 +34,9 @@ def test_a_plain_stream_cut_anywhere_but_between_records_is_refused():
 
 
 def test_zstd_cut_anywhere_is_refused():
-    compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
     # Blocks that end between records are the cuts that other readers miss.
-    blocks = [
-        compressor.compress(bytes(item)) + compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-        for item in (HEADER, *RECORDS)
-    ]
+    blocks = [compressor.compress(bytes(item), compressor.FLUSH_BLOCK) for item in (HEADER, *RECORDS)]
     data = b"".join(blocks) + compressor.flush()
     assert records_of(data) == BODY
     for cut in range(len(data)):

@@ -3,10 +3,10 @@ import gzip
 import io
 import lzma
 import zipfile
+from compression import zstd
 from datetime import UTC, datetime
 
 import pytest
-import zstandard
 
 from tickcast.data.tables import text
 from tickcast.errors import DataError
@@ -93,7 +93,7 @@ PACKERS = {
     "gz": gzip.compress,
     "bz2": bz2.compress,
     "xz": lzma.compress,
-    "zst": zstandard.compress,
+    "zst": zstd.compress,
     "zip": zipped,
 }
 

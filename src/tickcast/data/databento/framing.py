@@ -5,11 +5,11 @@ Databento's own readers return the first part of many truncated files in silence
 
 import re
 from collections.abc import Iterator
+from compression import zstd
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import zstandard
 from databento_dbn import DBNError, Metadata, RType, VersionUpgradePolicy
 
 from tickcast.errors import DataError
@@ -25,8 +25,6 @@ RTYPE_NAMES = {int(rtype): str(rtype) for rtype in RType.variants()} | {
     int(RType.INSTRUMENT_DEF): "definition",
 }
 USE_INSTEAD = "download ohlcv-1m, trades, tbbo, mbp-1 or bbo-1s instead"
-# zstd expands up to 32,000 times, and its Python binding cannot bound the output of a call.
-_COMPRESSED_PIECE = 4096
 
 
 class Run(NamedTuple):
@@ -46,8 +44,8 @@ def is_dbn(path: Path) -> bool:
         file.seek(0)
         if head == ZSTD_MAGIC:
             try:
-                head = zstandard.ZstdDecompressor().stream_reader(file).read(len(head))
-            except zstandard.ZstdError:
+                head = zstd.ZstdFile(file).read(len(head))
+            except zstd.ZstdError, EOFError:
                 return False
     return head[:-1] == DBN_MAGIC and head[-1] < ord("\t")  # a version, not the rest of a column's name
 
@@ -58,8 +56,7 @@ class Framer:
     def __init__(self, name: str, block_bytes: int = 1 << 20) -> None:
         self.name, self._block_bytes = name, block_bytes
         self._sniffed = b""
-        self._zstd: zstandard.ZstdDecompressor | None = None
-        self._frame: zstandard.ZstdDecompressionObj | None = None
+        self._frame: zstd.ZstdDecompressor | None = None
         self._pending: list[bytes] = []
         self._held = 0
         self._needed = 0
@@ -72,8 +69,7 @@ class Framer:
             self._sniffed = data[: len(ZSTD_MAGIC)]
             if len(data) < len(ZSTD_MAGIC):
                 return
-            self._zstd = zstandard.ZstdDecompressor() if self._sniffed == ZSTD_MAGIC else None
-        for plain in self._decompress(self._zstd, data) if self._zstd else [data]:
+        for plain in self._decompress(data) if self._sniffed == ZSTD_MAGIC else [data]:
             self._pending.append(plain)
             self._held += len(plain)
             if self._held >= self._block_bytes:
@@ -89,17 +85,15 @@ class Framer:
         if self._held:
             raise DataError(f"{self.name} is truncated: it ends {self._held} bytes into a record")
 
-    def _decompress(self, zstd: zstandard.ZstdDecompressor, data: bytes) -> Iterator[bytes]:
-        for start in range(0, len(data), _COMPRESSED_PIECE):
-            piece = data[start : start + _COMPRESSED_PIECE]
-            while piece:
-                frame = self._frame = self._frame or zstd.decompressobj()
-                try:
-                    plain = frame.decompress(piece)
-                except zstandard.ZstdError as error:
-                    raise DataError(f"{self.name} is damaged or truncated: {error}") from error
-                piece, self._frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-                yield plain
+    def _decompress(self, data: bytes) -> Iterator[bytes]:
+        while data or (self._frame and not self._frame.needs_input):
+            frame = self._frame = self._frame or zstd.ZstdDecompressor()
+            try:
+                plain = frame.decompress(data, self._block_bytes)
+            except zstd.ZstdError as error:
+                raise DataError(f"{self.name} is damaged or truncated: {error}") from error
+            data, self._frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+            yield plain
 
     def _split(self) -> Iterator[Metadata | Run]:
         if self._held < self._needed:

@@ -3,18 +3,27 @@
 import bz2
 import csv
 import gzip
-import io
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from tickcast.errors import DataError
 
-_DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError, csv.Error)
+_DAMAGED = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    zipfile.BadZipFile,
+    UnicodeError,
+    csv.Error,
+)
 
 
 def _zip_member(path: Path) -> IO[bytes]:
@@ -26,19 +35,12 @@ def _zip_member(path: Path) -> IO[bytes]:
         return archive.open(tables[0])
 
 
-def _zstd(path: Path) -> IO[bytes]:
-    # Arrow's reader raises on a truncated frame, where zstandard's ends in silence.
-    import pyarrow
-
-    return io.BufferedReader(pyarrow.input_stream(path, compression="zstd"))
-
-
 OPENERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zip": _zip_member,
-    ".zst": _zstd,
+    ".zst": zstd.open,
 }
 
 

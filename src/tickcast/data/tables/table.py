@@ -36,7 +36,7 @@ class Table:
         """What precedes a row's number in a message."""
         return f"{self.label}, {'line' if self.separator else 'row'}"
 
-    def having(self, frame: pl.DataFrame) -> "Table":
+    def having(self, frame: pl.DataFrame) -> Table:
         """The same source with other rows or columns."""
         return replace(self, frame=frame)
 
