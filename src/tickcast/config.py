@@ -25,6 +25,8 @@ SIZE_LIMITS = {
     "num_known_features": (0, 4096),
     "num_layers": (1, 16),
     "num_heads": (1, 64),
+    "num_targets": (1, 16),
+    "num_extra_outputs": (0, 16),
 }
 
 
@@ -80,6 +82,7 @@ class TFTConfig:
     Give `levels`, or `num_quantiles=n` for the levels i/(n+1), or neither for `DEFAULT_LEVELS`.
     The last `len(*_categories)` columns of each input are categorical: they hold codes from 0
     (unknown) to one less than the size given there, and count towards `num_*_features`.
+    Each step's outputs are the quantiles of each target in turn, then `num_extra_outputs` plain numbers.
     """
 
     hidden_dim: int = 128
@@ -96,6 +99,8 @@ class TFTConfig:
     static_categories: tuple[int, ...] = ()
     historical_categories: tuple[int, ...] = ()
     known_categories: tuple[int, ...] = ()
+    num_targets: int = 1
+    num_extra_outputs: int = 0
 
     def __post_init__(self) -> None:
         clean: dict[str, Any] = {
@@ -116,6 +121,11 @@ class TFTConfig:
                 raise ConfigError(f"{name} lists more columns than num_{kind}_features")
         for name, value in clean.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def num_outputs(self) -> int:
+        """How many numbers the network gives for each step."""
+        return self.num_targets * self.num_quantiles + self.num_extra_outputs
 
     @property
     def head_dim(self) -> int:

@@ -1,0 +1,1 @@
+"""From quantiles to probabilities, VaR, expected shortfall and portfolios."""
