@@ -8,6 +8,7 @@ import typer
 from tickcast.cli.flags import Data, flags
 from tickcast.cli.output import emit, printable, protect_inputs
 from tickcast.data.options import ReadOptions
+from tickcast.errors import ConfigError
 
 
 @flags(read=ReadOptions)
@@ -21,10 +22,13 @@ def bars(
     from tickcast.data.read import load, summary
     from tickcast.data.write import check_output
 
+    options = ReadOptions(**read)
+    if options.ticks:
+        raise ConfigError("bars need a size, such as --interval 1s: --interval tick is for fit and backtest")
     if out is not None:
         check_output(out)
     protect_inputs(out, data=data)
-    loaded = load(data, ReadOptions(**read), target or ())
+    loaded = load(data, options, target or ())
     for line in (*loaded.report.lines(), *summary(loaded.frame)):
         typer.echo(printable(line), err=True)
     emit([loaded.frame], out)

@@ -19,6 +19,7 @@ MAX_TIME = (1 << 63) - 1
 # A panel's rows may be numbered rather than dated. Step n then goes through the code as n nanoseconds.
 MAX_STEP = 10_000_000
 STEP_PREFIX = "step "  # before a step number in a message
+TICK = "tick"  # the interval of data that is not made into bars
 
 _UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": SECOND // 1000}
 _UNIT_NAMES = {"min": "m", "minute": "m", "sec": "s", "second": "s", "hour": "h", "day": "d", "week": "w"}
@@ -28,7 +29,7 @@ _UNIT_NAMES = {"min": "m", "minute": "m", "sec": "s", "second": "s", "hour": "h"
 class ReadOptions:
     """Everything that steers reading. Each field is a keyword of `read` and a command-line option."""
 
-    interval: str | None = option(None, "Bar size, such as 30s, 5m, 1h or 1d. Default: that of the data.")
+    interval: str | None = option(None, "Bar size, such as 30s, 5m or 1d, or tick. Default: the data's.")
     tz: str | None = option(None, "Zone of stamps that name none, such as America/Chicago. Default: UTC.")
     dayfirst: bool | None = option(None, "Whether 01/02/2024 is 1 February, where the file does not show.")
     decimal: str | None = option(None, "The decimal mark, . or , where the file does not show.")
@@ -51,16 +52,16 @@ class ReadOptions:
         for name, kind in (("name", str), ("interval", str), ("dayfirst", bool)):
             if not isinstance(value := getattr(self, name), kind | None):
                 raise ConfigError(f"{name} must be a {kind.__name__}, not {value!r}")
-        if stray := [column for column in self.categorical if column not in self.columns]:
+        if stray := [column for column in self.categorical if column not in self.input_columns]:
             raise ConfigError(f"categorical column {stray[0]!r} must also be static, known or observed")
-        for column in self.columns:
-            if self.columns.count(column) > 1:
+        for column in self.input_columns:
+            if self.input_columns.count(column) > 1:
                 raise ConfigError(f"column {column!r} is named twice in static, known and observed")
         ends = ("first", "last")
         for name, choices in (("decimal", (".", ",")), ("keep", ends), ("repeated_hour", ends)):
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ConfigError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
-        if self.interval is not None:
+        if self.interval is not None and not self.ticks:
             parse_interval(self.interval)
         if self.tz is not None:
             try:
@@ -69,7 +70,7 @@ class ReadOptions:
                 raise ConfigError(f"unknown time zone {self.tz!r}; use a name like America/Chicago") from None
 
     @property
-    def columns(self) -> tuple[str, ...]:
+    def input_columns(self) -> tuple[str, ...]:
         """The user's input columns: static, then known, then observed."""
         return (*self.static, *self.known, *self.observed)
 
@@ -78,9 +79,14 @@ class ReadOptions:
         return not self.only or series in self.only or series.rpartition("/")[0] in self.only
 
     @property
+    def ticks(self) -> bool:
+        """Whether each event is a row, and no bars are made."""
+        return self.interval == TICK
+
+    @property
     def interval_ns(self) -> int | None:
         """The bar size that was asked for, in nanoseconds."""
-        return None if self.interval is None else parse_interval(self.interval)
+        return None if self.interval is None or self.ticks else parse_interval(self.interval)
 
 
 def _names(role: str, given: object) -> tuple[str, ...]:

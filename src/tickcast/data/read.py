@@ -60,7 +60,7 @@ def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Load
     report, targets = Report(), tuple(dict.fromkeys(targets))
     items = expand(source, report)
     dbn = [item for item in items if isinstance(item, Path) and is_dbn(item)]
-    wanted = [*targets, *options.columns, *f"{options.time or ''},{options.series or ''}".split(",")]
+    wanted = [*targets, *options.input_columns, *f"{options.time or ''},{options.series or ''}".split(",")]
     others = (item for item in items if not (isinstance(item, Path) and item in dbn))
     sources = [open_source(item, [name for name in wanted if name], report) for item in others]
     forecasts = [one for one in sources if {"known_at", "in_sample"} <= set(one.columns)]
@@ -180,7 +180,7 @@ def _target_columns(
 ) -> tuple[str, ...] | None:
     """The columns to read as a panel, or None for bars."""
     first = sources[0] if sources and not dbn else None
-    free = [name for name in first.columns if name not in options.columns] if first else []
+    free = [name for name in first.columns if name not in options.input_columns] if first else []
     priced = first is None or market.has_prices(free)
     if first and starts_with(first.columns, PANEL_COLUMNS):
         return targets or ("value",)
@@ -239,16 +239,16 @@ def _panel(
 
 def _bars(dbn: Sequence[Path], sources: Sequence[Source], options: ReadOptions, report: Report) -> Built:
     interval, parts = options.interval_ns, []
-    if dbn and options.columns:
+    if dbn and options.input_columns:
         raise DataError(
-            f"DBN has no column {options.columns[0]!r}: read the bars, join it, and use that table"
+            f"DBN has no column {options.input_columns[0]!r}: read the bars, join it, and use that table"
         )
     if dbn:
         from tickcast.data.databento.files import read_dbn
 
         parts.append(read_dbn(dbn, interval, report, options.keep))
     # The user's columns need the general reader, which takes Databento's decimal bars too.
-    exports = [source for source in sources if _is_databento(source) and not options.columns]
+    exports = [source for source in sources if _is_databento(source) and not options.input_columns]
     if exports:
         from tickcast.data.databento.table import read_tables
 
@@ -283,8 +283,10 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
         frames.clear()  # a copy of every row, which the rolls would otherwise add to
         frame = market.without_filler(frame, report)
         parts.append(to_bars(frame, options.interval_ns, report, options.tz))
-    if ticks and options.columns:
-        raise DataError(f"ticks cannot carry {options.columns[0]!r}: make bars, join it, and use that table")
+    if ticks and options.input_columns:
+        raise DataError(
+            f"ticks cannot carry {options.input_columns[0]!r}: make bars, join it, and use that table"
+        )
     for files in ticks.values():
         chunks = (
             chunk
@@ -298,8 +300,8 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
 def _with_flow(frames: Sequence[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
     """The frames as one, with the book's columns ahead of the user's and NaN where a frame lacks them."""
     frame = stack(frames)
-    flow = [name for name in BOOK if name in frame.columns and name not in options.columns]
-    order = [*BAR_COLUMNS, *flow, *options.columns]
+    flow = [name for name in BOOK if name in frame.columns and name not in options.input_columns]
+    order = [*BAR_COLUMNS, *flow, *options.input_columns]
     return frame.select(*order, pl.exclude(order)).with_columns(pl.col(flow).fill_null(float("nan")))
 
 

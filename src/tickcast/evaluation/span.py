@@ -96,7 +96,7 @@ def score_span(
         gallery,
         notes,
         *explained,
-        model.read_options.columns,
+        model.read_options.input_columns,
     )
 
 

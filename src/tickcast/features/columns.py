@@ -213,7 +213,9 @@ class Columns:
     @classmethod
     def fit(cls, frame: pl.DataFrame, options: ReadOptions) -> Columns:
         """The columns that `options` name, and those of the order book that `frame` has."""
-        book = [n for n in BOOK if n in frame and n not in options.columns and frame[n].is_finite().any()]
+        book = [
+            n for n in BOOK if n in frame and n not in options.input_columns and frame[n].is_finite().any()
+        ]
         for name in options.static:
             given = pl.col(name).fill_nan(None) if frame.schema[name].is_float() else pl.col(name)
             moving = frame.group_by("series").agg(given.drop_nulls().n_unique()).filter(pl.col(name) > 1)

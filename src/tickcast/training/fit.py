@@ -140,7 +140,9 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         featurizer, int8, correction, pace, max(until, parent.until) if parent else until, fitting.target
     )
     # A later table may hold only labels that look like numbers, or like missing ones.
-    read = replace(read, categorical=tuple(name for name in read.columns if frame.schema[name] == pl.String))
+    read = replace(
+        read, categorical=tuple(name for name in read.input_columns if frame.schema[name] == pl.String)
+    )
     return Forecaster(pipeline, read, record, trained.network.tensors())
 
 

@@ -92,7 +92,7 @@ def bars(rows: Rows, options: ReadOptions, report: Report, has_header: bool) -> 
         pl.col("volume").fill_null(0.0),
         pl.col(flow).fill_null(float("nan")),
         idle.alias(_IDLE),
-    ).select(*BAR_COLUMNS, *flow, *options.columns, _IDLE, PLACE, ROW)
+    ).select(*BAR_COLUMNS, *flow, *options.input_columns, _IDLE, PLACE, ROW)
 
 
 def without_filler(frame: pl.DataFrame, report: Report) -> pl.DataFrame:

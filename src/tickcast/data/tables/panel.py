@@ -35,7 +35,7 @@ def values(
                 series=series if rows.has_series or by_file else pl.lit(target),
                 value=parsed[column].fill_null(float("nan")),
             )
-            frames.append(frame.select(*PANEL_COLUMNS, *options.columns, PLACE, ROW))
+            frames.append(frame.select(*PANEL_COLUMNS, *options.input_columns, PLACE, ROW))
     return frames
 
 

@@ -37,7 +37,7 @@ def keyed(
 ) -> Iterator[Rows]:
     """The rows of each table that has any."""
     for whole in tables:
-        taken = [require(whole.columns, name, whole.label) for name in options.columns]
+        taken = [require(whole.columns, name, whole.label) for name in options.input_columns]
         spoken_for = [
             lookup(whole.columns, name) or name for name in (*options.known, *options.observed, *targets)
         ]
@@ -52,7 +52,7 @@ def keyed(
             report.note(f"series is {' and '.join(map(repr, names))}")
         inputs = {
             name: cells.inputs(table, column, options, name in options.categorical)
-            for name, column in zip(options.columns, taken, strict=True)
+            for name, column in zip(options.input_columns, taken, strict=True)
         }
         time = stamps.parse(table, times[0], series, options, report, panel=panel)
         keys = pl.DataFrame({**inputs, "series": series, "time": time, ROW: table.frame[ROW]})
@@ -63,7 +63,7 @@ def keyed(
 
 def check_names(options: ReadOptions, reserved: Sequence[str]) -> None:
     """Refuse input columns that would overwrite the result's own."""
-    for name in options.columns:
+    for name in options.input_columns:
         if name in reserved:
             raise ConfigError(
                 f"an input column cannot be called {name!r}, which tickcast uses itself: rename it"
