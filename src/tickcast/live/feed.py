@@ -15,9 +15,8 @@ from tickcast.data.databento.schemas import SCHEMAS
 from tickcast.data.frames import BOOK, PRICES
 from tickcast.data.options import DAY, SECOND, format_time
 from tickcast.errors import DataError, InputError
-from tickcast.files import Tensors, checked, prefixed, under
+from tickcast.files import Tensors, checked
 from tickcast.live.messages import Bar, Tally, log
-from tickcast.live.rewind import Rewinder
 
 # Databento sends a bar or a sample just after its period, so a heartbeat can overtake it.
 PUBLISHING_DELAY = 5 * SECOND
@@ -41,7 +40,6 @@ class Feed:
         self.builder, self._tally = builder, tally
         self._on_start: Callable[[int], None] | None = on_start
         self._decoder = Decoder(builder, "the feed")
-        self._rewinder = Rewinder(builder)
         self._complete_until = LONG_AGO
         self._deferred: list[bytes] = []
         self._defer_before = LONG_AGO
@@ -102,16 +100,11 @@ class Feed:
     def state(self) -> Tensors:
         """The open bars, contract volumes and symbol mappings."""
         list(self._flush())
-        return (
-            self.builder.state()
-            | {"mappings": self._decoder.symbology.state()}
-            | prefixed("leap", self._rewinder.state())
-        )
+        return self.builder.state() | {"mappings": self._decoder.symbology.state()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Fill a new feed from `state`, which is not trusted."""
         self.builder.restore(state)
-        self._rewinder.restore(under("leap", state))
         self._decoder = Decoder(self.builder, self._decoder.name)
         self._decoder.symbology.restore(checked(state, "mappings", np.int64, (None, 4)))
 
@@ -130,14 +123,16 @@ class Feed:
         if rows is not None:
             # The model would refuse the bar, and by then the builder could not take a corrected one.
             mark_undefined(rows, rows["low"] <= 0)
-            if self._on_start and (first := self._rewinder.first_new(rows)) is not None:
-                self._on_start(first)
+            if (
+                self._on_start
+                and (new := (rows["contract"] >= 0) & (rows["time"] > self.builder.latest)).any()
+            ):
+                self._on_start(int(rows["time"][new.argmax()]))
                 self._on_start = None
-            for part in self._rewinder.parts(rows):
-                bars, fates = self.builder.feed(part)
-                if fates.max() > Fate.SPREAD:
-                    self._account(part, fates)
-                yield from self._bars(bars)
+            bars, fates = self.builder.feed(rows)
+            if fates.max() > Fate.SPREAD:
+                self._account(rows, fates)
+            yield from self._bars(bars)
         elif self._has_ticks:
             last = run._replace(data=run.data[-run.size :])
             for record in self._decoder.messages(last):
