@@ -1,0 +1,1 @@
+"""Top-of-book events, from files, frames and live feeds."""
