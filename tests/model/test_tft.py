@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from support.networks import SMALL, random_inputs, random_network
 from support.training import CONFIG, same_weights, untrained
 from tickcast.errors import InputError, ModelError
 from tickcast.model.tft import CHUNK, TemporalFusionTransformer
@@ -147,3 +150,25 @@ def test_bad_origins_are_refused(origins):
     static, historical, future = inputs(CONFIG, 8)
     with pytest.raises(InputError, match="origins"):
         untrained().forward_sequence(static, historical, future[:, :2], origins)
+
+
+def test_each_target_has_ordered_quantiles_and_extra_outputs_are_free():
+    config = replace(SMALL, num_targets=2, num_extra_outputs=3)
+    network, (static, historical, future) = random_network(config), random_inputs(config, 8, 5)
+    outputs = network(static, historical, future[:, -1])
+    assert outputs.shape == (8, 4, 33)
+    quantiles = network.predict_horizons(static, historical, future[:, -1]).quantiles
+    assert quantiles.equal(outputs[..., :30].unflatten(-1, (2, 15))) and (quantiles.diff() >= 0).all()
+    assert (outputs[..., 30:].diff() < 0).any()
+
+    start = torch.cat([torch.linspace(-2, 2, 15), torch.linspace(-9, -5, 15), torch.tensor([3.0, -1, 0])])
+    network.start_at(start.expand(4, -1))
+    assert (network(static, historical, future[:, -1]) - start).abs().max() < 0.3
+
+
+def test_the_lstms_get_contiguous_states_as_cudnn_needs():
+    network, contiguous = random_network(SMALL), []
+    for layer in [*network.encoder.layers, *network.decoder.layers]:
+        layer.register_forward_pre_hook(lambda _, x: contiguous.extend(s.is_contiguous() for s in x[1]))
+    network.forward_sequence(*random_inputs(SMALL, 2, 140))  # two chunks
+    assert len(contiguous) == 16 and all(contiguous)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import isclose, log
 from typing import Any, NamedTuple
 
+from tickcast.config import TFTConfig
 from tickcast.errors import ConfigError
 
 
@@ -27,6 +28,14 @@ class Horizons:
 
     quantiles: Any
     levels: tuple[float, ...]
+
+    @classmethod
+    def of(cls, outputs: Any, config: TFTConfig) -> Horizons:
+        """The quantiles among a network's `outputs`. Several targets add an axis after the horizon."""
+        quantiles = outputs[..., : config.num_targets * config.num_quantiles]
+        if config.num_targets > 1:
+            quantiles = quantiles.reshape(*outputs.shape[:-1], config.num_targets, config.num_quantiles)
+        return cls(quantiles, config.levels)
 
     def at(self, level: float) -> Any:
         """The forecast at one level."""

@@ -163,27 +163,41 @@ class Attention(nn.Module):
 
 
 class QuantileHead(nn.Module):
-    """Quantiles that cannot cross: the central level, plus softplus gaps outward from it."""
+    """Each target's quantiles in turn, then the extra outputs, which are plain linear ones.
+
+    Quantiles cannot cross: they are the central level, plus softplus gaps outward from it.
+    """
 
     def __init__(self, config: TFTConfig) -> None:
         super().__init__()
         self.center = config.center
-        self.linear = nn.Linear(config.hidden_dim, config.num_quantiles, bias=False)
-        self.bias = nn.Parameter(torch.zeros(config.prediction_horizon, config.num_quantiles))
+        self.sizes = [config.num_quantiles] * config.num_targets + [config.num_extra_outputs]
+        self.linear = nn.Linear(config.hidden_dim, config.num_outputs, bias=False)
+        self.bias = nn.Parameter(torch.zeros(config.prediction_horizon, config.num_outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         # Full precision even under autocast: BF16 cannot hold the small gaps between levels.
         with torch.autocast(x.device.type, enabled=False):
-            return ordered(self.linear(x.to(self.bias.dtype)) + self.bias, self.center)
+            return self.outputs(self.linear(x.to(self.bias.dtype)) + self.bias)
+
+    def outputs(self, raw: Tensor) -> Tensor:
+        """What the linear layer's results `raw[...,num_outputs]` stand for."""
+        *targets, extras = raw.split(self.sizes, -1)
+        return torch.cat([*(ordered(target, self.center) for target in targets), extras], -1)
 
     @torch.no_grad()
-    def start_at(self, quantiles: Tensor) -> None:
-        """Make the output about `quantiles[H,Q]`, whatever the input."""
-        gaps = quantiles.diff(dim=-1).clamp(min=1e-3)
-        raw = gaps + torch.log(-torch.expm1(-gaps))  # the inverse of softplus
-        c = self.center
-        self.bias.copy_(torch.cat([raw[:, :c], quantiles[:, c : c + 1], raw[:, c:]], -1))
+    def start_at(self, outputs: Tensor) -> None:
+        """Make the result about `outputs[H,num_outputs]`, whatever the input."""
+        *targets, extras = outputs.split(self.sizes, -1)
+        self.bias.copy_(torch.cat([*(_unordered(target, self.center) for target in targets), extras], -1))
         self.linear.weight.copy_(0.01 * functional.normalize(self.linear.weight, dim=1))
+
+
+def _unordered(quantiles: Tensor, center: int) -> Tensor:
+    """The inverse of `ordered`."""
+    gaps = quantiles.diff(dim=-1).clamp(min=1e-3)
+    raw = gaps + torch.log(-torch.expm1(-gaps))  # the inverse of softplus
+    return torch.cat([raw[..., :center], quantiles[..., center : center + 1], raw[..., center:]], -1)
 
 
 def ordered(raw: Tensor, center: int) -> Tensor:

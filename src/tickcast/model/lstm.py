@@ -31,7 +31,7 @@ class StackedLSTM(nn.Module):
         """Run over `x[B,T,:]` from the states `hidden` and `cell` [L,B,D]."""
         states = []
         for i, layer in enumerate(self.layers):
-            x, state = layer(x, (hidden[i : i + 1], cell[i : i + 1]))
+            x, state = layer(x, _layer_state(i, hidden, cell))
             states.append(state)
         return Recurrence(x, *map(torch.cat, zip(*states, strict=True)))
 
@@ -43,7 +43,7 @@ class StackedLSTM(nn.Module):
         """
         outputs, forgets, writes = [], [], []
         for i, layer in enumerate(self.layers):
-            y, _ = layer(x, (hidden[i : i + 1], cell[i : i + 1]))
+            y, _ = layer(x, _layer_state(i, hidden, cell))
             seen = torch.cat([x.to(y.dtype), torch.cat([hidden[i, :, None].to(y.dtype), y[:, :-1]], 1)], -1)
             w_ih, w_hh, b_ih, b_hh = layer.parameters()
             # One product per gate keeps each result contiguous, and the output gate is not needed.
@@ -55,6 +55,11 @@ class StackedLSTM(nn.Module):
         forget = torch.stack(forgets)
         cells = _Scan.apply(forget.sigmoid(), torch.stack(writes), cell)
         return Recurrence(x, torch.stack(outputs), cells, forget)
+
+
+def _layer_state(index: int, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    # cuDNN refuses a state that is not contiguous, such as the last row of an earlier chunk.
+    return hidden[index : index + 1].contiguous(), cell[index : index + 1].contiguous()
 
 
 class _Scan(torch.autograd.Function):

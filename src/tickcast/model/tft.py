@@ -1,6 +1,7 @@
 """The Temporal Fusion Transformer in FP32.
 
-Shapes: B series, T rows, O origins, H steps, Q levels, L layers, D hidden, M lookback, R rows attended to.
+Shapes: B series, T rows, O origins, H steps, L layers, D hidden, M lookback, R rows attended to, and Q
+outputs: each target's quantiles in turn, then the extra outputs.
 """
 
 from collections.abc import Iterator, Mapping
@@ -181,7 +182,7 @@ class TemporalFusionTransformer(nn.Module):
     def predict_horizons(self, static: Array, historical: Array, future: Array) -> Horizons:
         """`forward` without dropout or gradients, and its median, 90% band and interquartile range."""
         with evaluating(self):
-            return Horizons(self(static, historical, future), self.config.levels)
+            return Horizons.of(self(static, historical, future), self.config)
 
     def explain(
         self, static: Array, historical: Array, future: Array, origins: Array | None = None
@@ -201,7 +202,7 @@ class TemporalFusionTransformer(nn.Module):
         return Weights._make([*by_variable, by_lag.numpy()])
 
     def compute_quantile_loss(self, forecasts: Array, targets: Array) -> Tensor:
-        """The pinball loss of `forecasts[...,Q]` at this network's levels."""
+        """The pinball loss of one target's `forecasts[...,levels]` at this network's levels."""
         return quantile_loss(forecasts, targets, self.config.levels)
 
     def standardize(self, static: Array, historical: Array, future: Array) -> None:
@@ -214,7 +215,7 @@ class TemporalFusionTransformer(nn.Module):
         """Make the untrained network forecast about `quantiles[H,Q]`."""
         quantiles = as_input("quantiles", quantiles, self.head.bias)
         c = self.config
-        check_shape("quantiles", quantiles, horizon=c.prediction_horizon, levels=c.num_quantiles)
+        check_shape("quantiles", quantiles, horizon=c.prediction_horizon, outputs=c.num_outputs)
         self.head.start_at(quantiles)
 
     def tensors(self) -> dict[str, np.ndarray]:
