@@ -28,7 +28,7 @@ ROWS, HIDDEN = ODD.prediction_horizon, ODD.hidden_dim
 def run_block(
     block: int, engine: Engine, first: Buffer, second: Buffer, count: int, raw: F32, result: Buffer
 ) -> None:
-    net, work = engine.network, engine.workspaces[0]
+    net, work = engine.network, engine.pool.workspaces[0]
     x, y, out, scratch = view(first), view(second), view(result), work.scratch
     quantize(ROWS, x, net.width)
     quantize(count, y, net.width)
@@ -98,7 +98,7 @@ def test_attention(network, seen):
 
 
 def test_head(network):
-    out = np.zeros((ROWS, ODD.num_quantiles), np.float32)
+    out = np.zeros((ROWS, ODD.num_outputs), np.float32)
     compiled(network, HEAD, X, Y, out)
     assert_close(out, network.head(X))
 

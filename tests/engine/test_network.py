@@ -7,6 +7,7 @@ import torch
 
 from support.networks import ODD, SMALL, random_inputs, random_network
 from tickcast.config import TFTConfig
+from tickcast.engine.horizons import Horizons
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.engine.quantize import quantize
 from tickcast.engine.threads import set_num_threads
@@ -36,7 +37,7 @@ def test_it_matches_pytorch_and_never_crosses(config):
     got = network.quantize().forward_sequence(*inputs)
     assert np.abs(got - expected).mean() < 0.015 * expected.std((0, 1)).mean() + 0.002 * expected.std()
     assert np.abs(got - expected).max() < 0.05 * np.abs(expected).max()
-    assert (np.diff(got) >= 0).all()
+    assert (np.diff(Horizons.of(got, config).quantiles) >= 0).all()
 
 
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)

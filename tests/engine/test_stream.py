@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from support.networks import ODD, SMALL, random_inputs, random_network
+from tickcast.engine.planning import private_engine
+from tickcast.engine.stream import Runner, Stream
 from tickcast.engine.threads import set_num_threads
 from tickcast.errors import InputError, ModelError
 
@@ -41,6 +43,24 @@ def test_any_chunks_give_the_results_and_state_of_steps(int8, expected, threads)
             start = end
         assert_equal(stream.state(), stepped.state())
         assert stream.seen == 200
+
+
+def test_a_forecast_between_rows_is_that_of_the_last_row_and_changes_nothing(int8, expected):
+    stream = int8.stream(STATIC[0])
+    assert np.isfinite(stream.forecast(FUTURE[0, 0])).all()
+    for t in range(40):
+        stream.step(HISTORICAL[0, t], FUTURE[1, t])
+        before = stream.state()
+        assert_array_equal(stream.forecast(FUTURE[0, t]), expected[0, t])
+        assert_equal(stream.state(), before)
+    with pytest.raises(InputError, match="future must be finite"):
+        stream.forecast(FUTURE[0, 0] * np.nan)
+
+
+def test_a_private_engine_gives_the_same_bits(int8, expected):
+    stream = Stream(Runner(ODD, private_engine(int8._runner.engine.network)), STATIC[0])
+    assert_array_equal(stream.run(HISTORICAL[0], FUTURE[0, 150:]), expected[0, 150:])
+    assert_array_equal(stream.forecast(FUTURE[0, -1]), expected[0, -1])
 
 
 def test_a_bound_step_reads_its_buffers_afresh_and_outlives_its_owners(expected):

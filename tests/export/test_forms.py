@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tickcast.config import TFTConfig
-from tickcast.export.forms import initial_state, step_graph, window_graph
+from tickcast.export.forms import forecast_graph, initial_state, step_graph, window_graph
 from tickcast.model.tft import TemporalFusionTransformer
 
 SMALL = {"hidden_dim": 9, "lookback": 5, "prediction_horizon": 3, "num_historical_features": 6}
@@ -15,6 +15,7 @@ SHAPES = {
     "only categorical": {"num_static_features": 1, "static_categories": (3,)},
     "one of everything": {"lookback": 1, "prediction_horizon": 1, "num_layers": 1, "levels": (0.5,)},
     "upper levels only": {"levels": (0.6, 0.9, 0.99), "num_layers": 3, "num_heads": 1},
+    "targets and extras": {"num_targets": 3, "num_extra_outputs": 2},
     "lower levels only": {"levels": (0.01, 0.1)},
 }
 ROWS = 12
@@ -59,9 +60,12 @@ def test_the_window_graph_matches_pytorch_at_any_batch_and_length(network):
 
 
 @pytest.mark.parametrize("fixed_static", [False, True])
-def test_the_step_graph_matches_pytorch_at_every_row(network, fixed_static):
+def test_the_step_and_forecast_graphs_match_pytorch_at_every_row(network, fixed_static):
     static, historical, future = draw(network.config, 3)
     step = session(step_graph(network.config, network.tensors(), static=static if fixed_static else None))
+    decoder = session(
+        forecast_graph(network.config, network.tensors(), static=static if fixed_static else None)
+    )
     expected = network.forward_sequence(static, historical, future)
     state = initial_state(network.config, 3)
     for row in range(ROWS):
@@ -70,3 +74,5 @@ def test_the_step_graph_matches_pytorch_at_every_row(network, fixed_static):
         quantiles, *after = step.run(["quantiles", *(f"next_{name}" for name in state)], inputs | state)
         state = dict(zip(state, after, strict=True))
         np.testing.assert_allclose(quantiles, expected[:, row], atol=2e-5)
+        del inputs["historical"]
+        np.testing.assert_allclose(decoder.run(None, inputs | state)[0], expected[:, row], atol=2e-5)

@@ -152,6 +152,7 @@ def test_bad_origins_are_refused(origins):
         untrained().forward_sequence(static, historical, future[:, :2], origins)
 
 
+@torch.no_grad()
 def test_each_target_has_ordered_quantiles_and_extra_outputs_are_free():
     config = replace(SMALL, num_targets=2, num_extra_outputs=3)
     network, (static, historical, future) = random_network(config), random_inputs(config, 8, 5)

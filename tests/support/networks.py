@@ -20,6 +20,8 @@ ODD = TFTConfig(
     static_categories=(5,),
     historical_categories=(3, 300),
     known_categories=(7,),
+    num_targets=2,
+    num_extra_outputs=3,
 )
 
 

@@ -21,7 +21,7 @@ def memory(_: object) -> Iterator[Figure]:
     c, int8 = REFERENCE, network(REFERENCE).quantize()
     weights = Packer(int8.tensors).network(c)
     engine, reserved = _from_arenas(lambda: new_engine(weights))
-    workspace = reserved / engine.workspace_count
+    workspace = reserved / engine.pool.count
 
     calls = [(int8.forward, window_shapes(c, batch)) for batch in (1, 64, 1024)]
     static, historical, future = window_shapes(c, 4096)

@@ -13,8 +13,8 @@ from tickcast.engine.attention import remember
 from tickcast.engine.layers import Selection, acceptable, embed, known_codes, quantiles
 from tickcast.engine.products import copy_out
 from tickcast.engine.rows import below, rows, view
-from tickcast.engine.tft import Block, Network, begin, decode, encode, keys_and_values
-from tickcast.engine.workspace import State, Workspace, claim, release
+from tickcast.engine.tft import Block, Network, begin, decode, encode, keys_and_values, resume
+from tickcast.engine.workspace import Pool, State, claim, release
 from tickcast.errors import InputError, ModelError
 
 
@@ -25,8 +25,7 @@ class Engine(Struct):
     block_rows: int  # most encoder rows in a block
     block_series: int
     block_origins: int  # most origins that are decoded together
-    workspace_count: int
-    workspaces: list[Workspace]
+    pool: Pool
 
 
 class _Job(NamedTuple):
@@ -42,26 +41,35 @@ class _Job(NamedTuple):
 
 
 @kernel
+def _decode(net: Network, block: Block, job: _Job, origin: int, each: int, row: int, apart: int) -> bool:
+    """Forecast `each` origins per series, from the job's `origin` and the encoder's `row` on."""
+    work, series, finite = block.work, block.series, True
+    horizon, known = net.head.horizon, net.known.inputs
+    for i in range(series):
+        source = shifted(job.future, (origin + i * job.origins) * horizon * known.columns)
+        embed(each * horizon, known, source, below(view(work.selected), i * horizon))
+    x = decode(net, block, each, row, apart, job.length > 0)
+    for i in range(series * each):
+        place = origin + (i if series == 1 else i * job.origins)
+        result = shifted(job.out, place * horizon * net.head.outputs)
+        finite &= quantiles(net.head, below(x, i * horizon), work.scratch, result)
+    return finite
+
+
+@kernel
 def _forecast(engine: Engine, block: Block, job: _Job, start: int, steps: int) -> bool:
     """Put encoded rows into memory, and forecast from those that are origins. Tells if that was finite."""
-    net, work, series, finite = engine.network, block.work, block.series, True
-    horizon, known, first_origin = net.head.horizon, net.known.inputs, job.length - job.origins
+    net, series, finite = engine.network, block.series, True
+    first_origin = job.length - job.origins
     plain = min(max(first_origin - start, 0), steps)
     for i in range(series):
-        remember(plain, net.attention, block.states[i].memory, below(view(work.encoded), i * steps))
+        remember(plain, net.attention, block.states[i].memory, below(view(block.work.encoded), i * steps))
 
     # Origins that are decoded together are several of a lone series, or one of each.
     together, apart = (engine.block_origins, 1) if series == 1 else (1, steps)
     for row in range(plain, steps, together):
-        each, origin = min(together, steps - row), job.first_series * job.origins + start + row - first_origin
-        for i in range(series):
-            source = shifted(job.future, (origin + i * job.origins) * horizon * known.columns)
-            embed(each * horizon, known, source, below(view(work.selected), i * horizon))
-        x = decode(net, block, each, row, apart)
-        for i in range(series * each):
-            place = origin + (i if series == 1 else i * job.origins)
-            result = shifted(job.out, place * horizon * net.head.levels)
-            finite &= quantiles(net.head, below(x, i * horizon), work.scratch, result)
+        origin = job.first_series * job.origins + start + row - first_origin
+        finite &= _decode(net, block, job, origin, min(together, steps - row), row, apart)
     return finite
 
 
@@ -69,6 +77,10 @@ def _forecast(engine: Engine, block: Block, job: _Job, start: int, steps: int) -
 def _run_block(engine: Engine, block: Block, job: _Job) -> bool:
     """Take a block's series over all their rows. Tells whether the forecasts are finite."""
     net, series, finite = engine.network, block.series, True
+    if job.length == 0 and job.origins == 1:
+        for index in range(net.layers):
+            resume(net, block, index, view(block.work.encoder[index]))
+        return _decode(net, block, job, job.first_series, 1, 0, 1)
     past, span = net.historical.inputs, engine.block_rows // series
     for start in range(0, job.length, span):
         steps, first = min(span, job.length - start), job.first_series * job.length + start
@@ -124,6 +136,7 @@ def advance(
 
     With `static` the series begin afresh; they need no `states` then. `future` and `out` are
     [series, origins, horizon]. With `lstm_out` only the encoder's LSTM runs, and gives its output there.
+    With `length` 0 and one origin, each series is forecast from its state, which does not change.
     Bad values are refused before any state changes; with neither `states` nor `static`, that is all.
     """
     net = engine.network
@@ -134,7 +147,7 @@ def advance(
     if not given(states) and not given(static):
         return
 
-    work, finite = claim(engine.workspaces, engine.workspace_count), True
+    work, finite = claim(engine.pool), True
     for first in range(0, series, engine.block_series):
         own = shifted(states, first) if given(states) else work.spare
         block = Block(work, own, min(engine.block_series, series - first))

@@ -72,8 +72,8 @@ def _step(stream: Any, row: Any, future: Any, out: Any) -> Any:
             raise InputError("row must have the shape [historical inputs]")
         if future.shape != (net.head.horizon, net.known.inputs.columns):
             raise InputError("future must have the shape [horizon, known inputs]")
-        if out.shape != (net.head.horizon, net.head.levels):
-            raise InputError("out must have the shape [horizon, levels]")
+        if out.shape != (net.head.horizon, net.head.outputs):
+            raise InputError("out must have the shape [horizon, outputs]")
         given = handle.engine, handle.states, 1, none, _data(row), 1, _data(future), 1, _data(out), none
         _advance_at(handle.code, given)
 

@@ -9,7 +9,7 @@ from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, I64, Struct, shifted
 from tickcast.engine.activations import elu, exp, sigmoid, softplus
 from tickcast.engine.products import Linear, add_product, copy_out, float_product, linear, quantize
-from tickcast.engine.rows import Buffer, Rows, below, filled, load_part, repeated, rows, view
+from tickcast.engine.rows import Buffer, Rows, below, beside, filled, load_part, repeated, rows, view
 from tickcast.engine.tiles import over_rows
 from tickcast.engine.vector import LANES, Vector, fma, keep, largest, maximum, sqrt, total, within
 
@@ -66,12 +66,16 @@ class Selection(Struct):
 
 
 class QuantileHead(Struct):
-    """The central level, plus softplus gaps outward from it."""
+    """For each target the central level, plus softplus gaps outward from it. Then the extra outputs."""
 
+    targets: int
     levels: int
+    padded: int  # levels, padded
+    extras: int
+    outputs: int  # in the caller's array, for each step
     horizon: int
-    linear: Linear
-    bias: Buffer  # [horizon, levels]
+    linear: Linear  # each target's levels, padded, then the extras
+    bias: Buffer  # for each step
     central: F32  # [levels] 1 at the central level, else 0
     outward: F32  # [levels, levels] the sign with which each gap, or the centre, counts in each level
 
@@ -208,21 +212,29 @@ def select(count: int, layer: Selection, x: Rows, context: Rows, scratch: Scratc
     quantize(count, x, padded)
 
 
+@over_rows
+def _gaps(layer: QuantileHead, raw: Rows) -> None:
+    for column in range(0, layer.padded, LANES):
+        central = repeated(layer.central, column, raw)
+        raw[column] = fma(central, raw[column], (1.0 - central) * softplus(raw[column]))
+
+
 @kernel
 def quantiles(layer: QuantileHead, x: Rows, scratch: Scratch, out: F32) -> bool:
-    """Write one origin's quantiles to the caller's array, and tell whether they are finite."""
-    count, width = layer.horizon, layer.linear.outputs
-    raw, result = view(scratch.scores), view(scratch.gates)
+    """Write one origin's outputs to the caller's array, and tell whether they are finite."""
+    count, levels, width = layer.horizon, layer.levels, layer.padded
+    raw, result, written = view(scratch.scores), view(scratch.gates), rows(out, layer.outputs)
     add_product(count, layer.linear, x, view(layer.bias), raw)
     finite = True
     for row in range(count):
-        own = below(raw, row)
-        for column in range(0, width, LANES):
-            central = repeated(layer.central, column, own)
-            finite &= within(own[column], MAX_FLOAT / 1024)  # so that a sum of gaps is finite too
-            own[column] = fma(central, own[column], (1.0 - central) * softplus(own[column]))
-    # Neighbouring levels add the same terms in the same order, but for one gap. Rounding is monotonic,
-    # so they cannot cross.
-    float_product(count, width, raw, layer.levels, layer.outward, width, rows(scratch.zeros, 0), result)
-    copy_out(count, result, layer.levels, rows(out, layer.levels))
+        for column in range(0, layer.linear.outputs, LANES):
+            finite &= within(below(raw, row)[column], MAX_FLOAT / 1024)  # so that a sum of gaps is finite too
+    for _ in range(layer.targets):
+        _gaps(count, layer, raw)
+        # Neighbouring levels add the same terms in the same order, but for one gap. Rounding is monotonic,
+        # so they cannot cross.
+        float_product(count, width, raw, levels, layer.outward, width, rows(scratch.zeros, 0), result)
+        copy_out(count, result, levels, written)
+        raw, written = beside(raw, width), beside(written, levels)
+    copy_out(count, raw, layer.extras, written)
     return finite

@@ -24,6 +24,7 @@ class QuantizedTemporalFusionTransformer:
 
     Inputs may be any arrays of real numbers, torch tensors too; results are float32. A forecast has the
     same bits whichever method gives it, at any batch size and thread count. Threads may share a network.
+    Q is `config.num_outputs`: each target's quantiles in turn, then the extra outputs.
     """
 
     def __init__(self, config: TFTConfig, tensors: Mapping[str, NDArray[Any]]) -> None:
@@ -44,7 +45,7 @@ class QuantizedTemporalFusionTransformer:
         static, historical = self._checked(static, historical)
         batch, steps = len(static), c.prediction_horizon
         future = as_floats("future", future, batch=batch, horizon=steps, width=c.num_known_features)
-        out = np.empty((batch, steps, c.num_quantiles), np.float32)
+        out = np.empty((batch, steps, c.num_outputs), np.float32)
         self._windows(static, historical, future, 1, out, None)
         return out
 
@@ -52,7 +53,7 @@ class QuantizedTemporalFusionTransformer:
 
     def predict_horizons(self, static: ArrayLike, historical: ArrayLike, future: ArrayLike) -> Horizons:
         """`forward`, with the median, the 90% band and the interquartile range."""
-        return Horizons(self.forward(static, historical, future), self.config.levels)
+        return Horizons.of(self.forward(static, historical, future), self.config)
 
     def forward_sequence(self, static: ArrayLike, historical: ArrayLike, future: ArrayLike) -> F32:
         """Quantiles [B,T,H,Q] after every row of `historical[B,T,:]`, given `future[B,T,H,:]`."""
@@ -61,7 +62,7 @@ class QuantizedTemporalFusionTransformer:
         batch, length, steps = *historical.shape[:2], c.prediction_horizon
         width = c.num_known_features
         future = as_floats("future", future, batch=batch, origins=length, horizon=steps, width=width)
-        out = np.empty((batch, length, steps, c.num_quantiles), np.float32)
+        out = np.empty((batch, length, steps, c.num_outputs), np.float32)
         if self._runner.threads(batch * length, batch * length) > batch:  # so threads share each series
             for i in range(batch):
                 self.stream(static[i]).run(historical[i], future[i], out[i])

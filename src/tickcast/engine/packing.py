@@ -164,11 +164,18 @@ class Packer:
         """The `QuantileHead`."""
         term, level = np.indices((c.num_quantiles, c.num_quantiles))
         above, under = (c.center < term) & (term <= level), (level <= term) & (term < c.center)
+        order = _side_by_side(*[c.num_quantiles] * c.num_targets, c.num_extra_outputs)
         return QuantileHead(
+            targets=c.num_targets,
             levels=c.num_quantiles,
+            padded=padded(c.num_quantiles),
+            extras=c.num_extra_outputs,
+            outputs=c.num_outputs,
             horizon=c.prediction_horizon,
-            linear=self.matrix("head.linear.weight", None, c.hidden_dim, _side_by_side(c.num_quantiles)),
-            bias=self.buffer(self.floats("head.bias", c.prediction_horizon, c.num_quantiles)),
+            linear=self.matrix("head.linear.weight", None, c.hidden_dim, order),
+            bias=self.buffer(
+                _arranged(self.floats("head.bias", c.prediction_horizon, c.num_outputs).T, order).T
+            ),
             central=self.arena.keep_padded(level[0] == c.center),
             outward=self.arena.keep_padded(1.0 * (above | (term == c.center)) - under),
         )

@@ -13,7 +13,7 @@ from tickcast.engine.sync import WORDS_APART
 from tickcast.engine.tft import Network
 from tickcast.engine.threads import CORES
 from tickcast.engine.vector import LANES
-from tickcast.engine.workspace import CONTEXTS, State, Workspace
+from tickcast.engine.workspace import CONTEXTS, Pool, State, Workspace
 
 # A block has enough rows that loading the weights costs little, and few enough to stay in the L2 cache.
 _BLOCK_ROWS = 60
@@ -104,6 +104,12 @@ def new_engine(net: Network) -> Engine:
         block_rows=_BLOCK_ROWS,
         block_series=series,
         block_origins=origins,
-        workspace_count=len(workspaces),
-        workspaces=workspaces,
+        pool=Pool(shared=True, count=len(workspaces), workspaces=workspaces),
     )
+
+
+def private_engine(net: Network) -> Engine:
+    """`net` for one thread at a time: no lock, and memory for one origin. Engines may share `net`."""
+    rows = net.head.horizon
+    pool = Pool(shared=False, count=1, workspaces=[_new_workspace(net, rows, 1)])
+    return Engine(network=net, block_rows=rows, block_series=1, block_origins=1, pool=pool)

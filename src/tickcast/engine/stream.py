@@ -41,7 +41,7 @@ class Runner:
         self.shapes = Shapes(
             (config.num_historical_features,),
             (steps, config.num_known_features),
-            (steps, config.num_quantiles),
+            (steps, config.num_outputs),
         )
         # In multiply-adds, roughly. The margins stand for the work between the products.
         hidden, gates = config.hidden_dim + 32, 8 * config.num_layers
@@ -69,7 +69,7 @@ class Stream:
         self._states = addresses([self._state])
         self._row = {"width": c.num_historical_features}
         self._future = {"horizon": c.prediction_horizon, "width": c.num_known_features}
-        self._out = {"horizon": c.prediction_horizon, "levels": c.num_quantiles}
+        self._out = {"horizon": c.prediction_horizon, "outputs": c.num_outputs}
         advance(runner.engine.address, self._states, 1, static, None, 0, None, 0, None, None)
         self._advance = partial(advance.native, runner.engine.address, self._states, 1, None)
         self._handle = Handle(code=advance.address, engine=runner.engine, states=[self._state])
@@ -98,6 +98,17 @@ class Stream:
         if not fits(out, shapes.out):
             as_output(out, **self._out)
         self._advance(row, 1, future, 1, out, None)
+        return out
+
+    def forecast(self, future: ArrayLike, out: F32 | None = None) -> F32:
+        """The quantiles [H,Q] that the last step would have given with `future[H,K]`. No state changes."""
+        shapes = self._runner.shapes
+        if not fits(future, shapes.future):
+            future = as_floats("future", future, **self._future)
+        out = np.empty(shapes.out, np.float32) if out is None else out
+        if not fits(out, shapes.out):
+            as_output(out, **self._out)
+        self._advance(None, 0, future, 1, out, None)
         return out
 
     def bind(self, row: F32, future: F32, out: F32) -> Callable[[], object]:
@@ -190,7 +201,7 @@ class StreamBatch:
         c, count, steps = self._runner.config, len(self.streams), self._runner.config.prediction_horizon
         past = as_floats("rows", rows, streams=count, width=c.num_historical_features)
         ahead = as_floats("future", future, streams=count, horizon=steps, width=c.num_known_features)
-        result = as_output(out, streams=count, horizon=steps, levels=c.num_quantiles)
+        result = as_output(out, streams=count, horizon=steps, outputs=c.num_outputs)
         engine, threads = self._runner.engine.address, self._runner.threads(count, count)
 
         def share(start: int, end: int) -> None:

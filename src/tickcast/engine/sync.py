@@ -46,8 +46,9 @@ def increment(_: Any, words: Any, index: Any) -> Any:
 
 @intrinsic
 def thread_id(_: Any) -> Any:
-    """What `threading.get_ident` returns."""
-    return types.uint32(), lambda c, builder, *_: call(builder, "PyThread_get_thread_ident", ir.IntType(32))
+    """A number that differs between threads, from the C library."""
+    name = "GetCurrentThreadId" if sys.platform == "win32" else "pthread_self"
+    return types.uint32(), lambda context, builder, *_: call(builder, name, ir.IntType(32))
 
 
 @intrinsic

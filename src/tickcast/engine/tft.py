@@ -106,6 +106,17 @@ def _enrich(net: Network, block: Block, each: int, output: Rows, residual: Linea
 
 
 @kernel
+def resume(net: Network, block: Block, index: int, out: Rows) -> None:
+    """The carried states of the encoder's layer `index`, as a row of `out` for each series."""
+    states, width = block.states, net.width
+    cells = beside(out, net.encoder[index].cell)
+    for i in range(block.series):
+        copy(1, below(rows(states[i].hidden, width), index), width, below(out, i))
+        copy(1, below(rows(states[i].cell, width), index), width, below(cells, i))
+    quantize(block.series, out, width)
+
+
+@kernel
 def encode(net: Network, block: Block, steps: int) -> Rows:
     """Take the LSTM of each series over its `steps` embedded rows of `work.selected`; return its output."""
     work, states, series = block
@@ -113,10 +124,7 @@ def encode(net: Network, block: Block, steps: int) -> Rows:
     select(series * steps, net.historical, x, _context(net, block, steps, HISTORICAL), work.scratch)
     for index in range(net.layers):
         layer, out = net.encoder[index], view(work.encoder[index])
-        for i in range(series):
-            copy(1, below(rows(states[i].hidden, width), index), width, below(carried, i))
-            copy(1, below(rows(states[i].cell, width), index), width, beside(below(carried, i), layer.cell))
-        quantize(series, carried, width)
+        resume(net, block, index, carried)
         recur(series, steps, layer, x, carried, view(work.gates), out)
         for i in range(series):
             last = below(out, (i + 1) * steps - 1)
@@ -134,10 +142,11 @@ def keys_and_values(net: Network, block: Block, steps: int, output: Rows) -> Non
 
 
 @kernel
-def decode(net: Network, block: Block, each: int, first: int, apart: int) -> Rows:
+def decode(net: Network, block: Block, each: int, first: int, apart: int, new: bool) -> Rows:
     """Decode `each` origins per series from their embedded rows of `work.selected`, up to the head.
 
-    The origins are the encoder's rows `first`, `first + apart` and so on. Each enters its series' memory.
+    The origins are the encoder's rows `first`, `first + apart` and so on. If they are `new`, each enters
+    its series' memory.
     """
     work, attention, scratch = block.work, net.attention, block.work.scratch
     origins, steps = block.series * each, attention.horizon
@@ -156,7 +165,7 @@ def decode(net: Network, block: Block, each: int, first: int, apart: int) -> Row
     linear(count, attention.key_value, x, key_value)
     for origin in range(origins):
         memory, row = block.states[origin // each].memory, origin * steps
-        remember(1, attention, memory, below(view(work.encoded), first + origin * apart))
+        remember(int(new), attention, memory, below(view(work.encoded), first + origin * apart))
         own_query, own_key_value = below(query, row), below(key_value, row)
         attend(attention, own_query, own_key_value, memory, work.scores, scratch.zeros, below(attended, row))
     quantize(count, attended, attention.value_width)

@@ -44,18 +44,28 @@ class Workspace(Struct):
     attended: Buffer
 
 
+class Pool(Struct):
+    """The workspaces of an engine."""
+
+    shared: int  # 0 if only one thread at a time runs the engine, which then needs no lock
+    count: int
+    workspaces: list[Workspace]
+
+
 @kernel
-def claim(pool: list[Workspace], count: int) -> Workspace:
+def claim(pool: Pool) -> Workspace:
     """Take a free workspace: if possible the one that this thread had last, which its cache holds."""
+    if not pool.shared:
+        return pool.workspaces[0]
     thread, choosy = thread_id(), True
     while True:
-        for i in range(count):
-            lock = pool[i].lock
+        for i in range(pool.count):
+            lock = pool.workspaces[i].lock
             if choosy and lock[_LAST_THREAD] != thread:
                 continue
             if read(lock, _USERS) == 0 and increment(lock, _USERS) == 0:
                 lock[_LAST_THREAD] = thread
-                return pool[i]
+                return pool.workspaces[i]
         if not choosy:
             give_way()
         choosy = False

@@ -1,4 +1,4 @@
-"""The two forms of an exported network: a cold window, and one step with explicit state."""
+"""The forms of an exported network: a cold window, one step with explicit state, and its decoder alone."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -92,6 +92,22 @@ def step_graph(
     return network.graph
 
 
+def forecast_graph(
+    config: TFTConfig,
+    tensors: Mapping[str, np.ndarray],
+    finish: Finish = lambda z: z,
+    batch: int | str = "batch",
+    static: np.ndarray | None = None,
+) -> Graph:
+    """`static, future, *State -> quantiles`: a forecast from a step graph's state, with no new row."""
+    network = Network(Graph("forecast"), config, tensors)
+    context, future = _context(network, batch, static), _future(network, batch)
+    state = State.declare(network, batch)
+    quantiles = network.decode(context, future, state.cells(config.num_layers), state.memory, state.visible)
+    _publish(network, finish(quantiles), batch)
+    return network.graph
+
+
 def _context(network: Network, batch: int | str, static: np.ndarray | None) -> Context:
     graph, shape = network.graph, (batch, network.config.num_static_features)
     return network.contextualize(graph.input("static", shape) if static is None else graph.constant(static))
@@ -104,4 +120,4 @@ def _future(network: Network, batch: int | str) -> Value:
 
 def _publish(network: Network, quantiles: Value, batch: int | str) -> None:
     config = network.config
-    network.graph.output("quantiles", quantiles, (batch, config.prediction_horizon, config.num_quantiles))
+    network.graph.output("quantiles", quantiles, (batch, config.prediction_horizon, config.num_outputs))

@@ -1,7 +1,7 @@
 """The Temporal Fusion Transformer in standard ONNX operators, layer for layer as in `model/`.
 
 PyTorch's own exporter takes some 15 s a graph and two more packages, where this takes milliseconds.
-Sequences are time-major, as ONNX's LSTM wants them. Shapes: B series, T rows, H steps, Q levels,
+Sequences are time-major, as ONNX's LSTM wants them. Shapes: B series, T rows, H steps, Q outputs,
 D hidden, M lookback.
 """
 
@@ -153,9 +153,17 @@ class Network:
         return (weights @ concat([past_values, own_values], 1)).transpose(1, 0, 2)
 
     def head(self, x: Value) -> Value:
+        """Each target's quantiles, then the extra outputs."""
+        c, levels = self.config, self.config.num_quantiles
+        raw = self.linear("head.linear", x).transpose(1, 0, 2) + self.tensors["head.bias"]
+        if c.num_outputs == levels:
+            return self.ordered(raw)
+        parts = [self.ordered(raw.slice(2, i * levels, (i + 1) * levels)) for i in range(c.num_targets)]
+        return concat([*parts, raw.slice(2, c.num_targets * levels)] if c.num_extra_outputs else parts, 2)
+
+    def ordered(self, raw: Value) -> Value:
         """The central level, plus softplus gaps outward from it."""
         center = self.config.center
-        raw = self.linear("head.linear", x).transpose(1, 0, 2) + self.tensors["head.bias"]
         gaps, middle = raw.op("Softplus"), raw.slice(2, center, center + 1)
         parts = [middle]
         if center:

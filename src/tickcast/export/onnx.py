@@ -29,23 +29,25 @@ class Exported:
 
     window: Path
     step: Path
+    forecast: Path
     error: float  # ONNX Runtime's largest difference from PyTorch, as a share of the largest output
 
 
 def export_onnx(model: Forecaster | TemporalFusionTransformer, path: PathLike) -> Exported:
-    """Write the FP32 window graph to `path`, and the step graph beside it: `es.onnx` and `es.step.onnx`.
+    """Write the FP32 window graph to `path`, say `es.onnx`, with `es.step.onnx` and `es.forecast.onnx`.
 
-    Both hold the input normalisation and, for a fitted `Forecaster`, its held-out calibration.
+    All hold the input normalisation and, for a fitted `Forecaster`, its held-out calibration.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise ConfigError(missing_extra("ONNX export", "onnx"))
     # ONNX Runtime otherwise reports its use to Microsoft, from the moment it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    from tickcast.export.forms import step_graph, window_graph
+    from tickcast.export.forms import forecast_graph, step_graph, window_graph
     from tickcast.export.parity import parity_error
 
     check_writable(window := Path(path))
     check_writable(step := window.with_suffix(f".step{window.suffix}"))
+    check_writable(forecast := window.with_suffix(f".forecast{window.suffix}"))
     fitted = model if isinstance(model, Forecaster) else None
     network = model.fp32() if isinstance(model, Forecaster) else model
     correction = fitted.correction if fitted else None
@@ -56,17 +58,17 @@ def export_onnx(model: Forecaster | TemporalFusionTransformer, path: PathLike) -
     finish = partial(_correct, correction)
     facts = {"config": asdict(config)} | (_facts(fitted) if fitted else {})
     metadata = {"tickcast": orjson.dumps(facts).decode()}
-    window_bytes, step_bytes = (
+    graphs = [
         form(config, tensors, finish).model(metadata).SerializeToString()
-        for form in (window_graph, step_graph)
-    )
-    error = parity_error(window_bytes, step_bytes, config, tensors, correction)
+        for form in (window_graph, step_graph, forecast_graph)
+    ]
+    error = parity_error(graphs, config, tensors, correction)
     if not error < TOLERANCE:
         raise ModelError(f"nothing was written: ONNX Runtime differs from PyTorch by {error:.2%}")
-    with ExitStack() as stack:  # neither file is replaced until both are written
-        for target, graph in ((window, window_bytes), (step, step_bytes)):
+    with ExitStack() as stack:  # no file is replaced until all are written
+        for target, graph in zip((window, step, forecast), graphs, strict=True):
             stack.enter_context(atomic(target)).write_bytes(graph)
-    return Exported(window, step, error)
+    return Exported(window, step, forecast, error)
 
 
 def _correct(correction: Correction | None, z: Value) -> Value:

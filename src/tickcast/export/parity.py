@@ -1,6 +1,6 @@
 """Run exported graphs in ONNX Runtime, beside the PyTorch network that they came from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnxruntime
@@ -15,14 +15,14 @@ BATCH = 3
 
 
 def parity_error(
-    window: bytes,
-    step: bytes,
+    graphs: Sequence[bytes],
     config: TFTConfig,
     tensors: Mapping[str, np.ndarray],
     correction: Correction | None,
 ) -> float:
-    """The largest difference of either graph from PyTorch, as a share of the largest output.
+    """The largest difference of any graph from PyTorch, as a share of the largest output.
 
+    `graphs` are the window, step and forecast graphs.
     The series run past `lookback`, so the step graph is seen before and after its memory fills.
     """
     rows, rng = config.lookback + 3, np.random.default_rng(0)
@@ -36,8 +36,8 @@ def parity_error(
     static, historical = draw("static", BATCH), draw("historical", BATCH, rows)
     future = draw("known", BATCH, config.prediction_horizon)
     network = TemporalFusionTransformer.from_tensors(config, tensors)
-    window_session, step_session = (
-        onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]) for graph in (window, step)
+    window_session, step_session, forecast_session = (
+        onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]) for graph in graphs
     )
     shared, state, errors = {"static": static, "future": future}, initial_state(config, BATCH), []
     for row in range(rows):
@@ -50,5 +50,6 @@ def parity_error(
             if correction is not None:
                 expected = correction.apply(expected)
             (windowed,) = window_session.run(None, shared | {"historical": seen})
-            errors.append(np.abs(np.stack([stepped, windowed]) - expected).max() / np.abs(expected).max())
+            results = np.stack([stepped, windowed, *forecast_session.run(None, shared | state)])
+            errors.append(np.abs(results - expected).max() / np.abs(expected).max())
     return float(np.max(errors))
