@@ -1,17 +1,22 @@
-"""A series' interval and schedule, from its training stamps and, where there is one, a calendar."""
+"""A series' schedule, from its training stamps and, where there is one, a calendar."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tickcast.compiled.struct import F64, I32, I64
 from tickcast.data.calendars import MINUTES_A_DAY, MINUTES_A_WEEK, Calendar, load_calendar, zone_offsets
-from tickcast.data.options import DAY, HOUR, MINUTE, WEEK, format_interval, is_step
-from tickcast.data.schedule import CLOSURE, MAX_INTERVAL, OFF_GRID, Schedule, to_local
-from tickcast.errors import DataError
+from tickcast.data.intervals import MONTH, infer_interval, main_span, outages
+from tickcast.data.months import ANY_DAY, BUSINESS_DAYS, LAST_DAY, closed_days, fit_month_rule, month_of
+from tickcast.data.options import DAY, HOUR, MINUTE, WEEK, format_time, is_step
+from tickcast.data.schedule import BY_WINDOW, CLOSURE, OFF_GRID, Schedule, to_local
+from tickcast.errors import TickcastWarning
 
-MONTH = 30 * DAY  # nominal
+__all__ = ["by_weekdays", "fit_schedule", "infer_interval"]
 
 _NEW_YORK = "America/New_York"
 _ZONES = ("UTC", _NEW_YORK, "Europe/London", "Australia/Sydney")  # one for each daylight-saving rule
@@ -20,40 +25,38 @@ _US_WEEKS = np.array([(162, 113), (161, 113), (9.5, 112), (4, 116)]) * 60
 _RECENT = 366 * DAY  # trading hours change, so only this much of the past shapes the week
 _OPEN = 0.2  # a minute of the week is open if the market was in this share of weeks
 _STRAY = 0.02  # a share of bars or of days that is as good as none
+_MOVED = 0.25  # holidays may move this share of the stamps of weeks and months
+_FILLED = 0.6  # listed stamps must occur this often, which those of two interleaved grids do not
 
 
-def infer_interval(stamps: Mapping[str, I64]) -> tuple[int, int]:
-    """The bar size that the series share: nanoseconds, and calendar months if it is those."""
-    found = {name: _interval(name, np.diff(times)) for name, times in stamps.items() if len(times) > 1}
-    finest = min(found, key=found.__getitem__)
-    for name, size in found.items():
-        if size != found[finest]:
-            raise DataError(
-                f"{finest} has bars of {describe(*found[finest])} but {name} has bars of {describe(*size)}: "
-                "fit them apart, or give one --interval"
-            )
-    return found[finest]
+@dataclass(frozen=True, eq=False)
+class _Stamps:
+    """The stamps that shape a schedule."""
 
+    series: list[I64]
+    interval: int
 
-def describe(interval: int, months: int) -> str:
-    """A bar size for a message."""
-    return f"{months} month{'s' * (months > 1)}" if months else format_interval(interval)
+    @cached_property
+    def all(self) -> I64:
+        return np.concatenate(self.series)
 
+    @cached_property
+    def spans(self) -> I64:
+        """The spans of minutes that the data reaches. An outage says nothing about the week."""
+        return np.concatenate([_runs(times, self.interval, outages(np.diff(times))) for times in self.series])
 
-def _interval(name: str, gaps: I64) -> tuple[int, int]:
-    typical = float(np.quantile(gaps, 0.25, method="lower"))
-    months = round(typical / (30.44 * DAY))
-    if 1 <= months <= 12 and abs(typical - months * 30.44 * DAY) < 4 * DAY and (gaps % (4 * WEEK)).any():
-        return months * MONTH, months
-    sizes, counts = np.unique(gaps, return_counts=True)
-    # In a thin market the commonest gap may span several bars.
-    interval = int(sizes[counts >= counts.max() / 4][0])
-    if (
-        interval > MAX_INTERVAL
-        or (gaps % min(interval, HOUR // 2) == 0).mean() < 0.5 > (gaps % interval == 0).mean()
-    ):
-        raise DataError(f"the stamps of {name} have no regular step of at most a year: give an --interval")
-    return interval, 0
+    def keep_to(self, on: NDArray[np.bool_]) -> bool:
+        """Whether each series is `on` some grid, but for a live last row and a few others."""
+        lengths = np.array([len(times) for times in self.series])
+        off = np.add.reduceat(~on, lengths.cumsum() - lengths, dtype=np.int64)
+        allowed = 1 + (_MOVED if self.interval >= WEEK else _STRAY) * lengths
+        return bool((off <= np.minimum(allowed, lengths // 3)).all())
+
+    def phase(self, step: int) -> int:
+        """What the stamps are modulo `step`, or OFF_GRID."""
+        phases = self.all % step
+        usual = int(np.quantile(phases, 0.5, method="lower"))
+        return usual if self.keep_to(phases == usual) else OFF_GRID
 
 
 def by_weekdays(stamps: Mapping[str, I64], interval: int) -> list[list[str]]:
@@ -64,7 +67,7 @@ def by_weekdays(stamps: Mapping[str, I64], interval: int) -> list[list[str]]:
     """
     groups: dict[bytes, list[str]] = {}
     for name, times in stamps.items():
-        days = np.unique(times[times > times[-1] - _RECENT] // DAY)
+        days = np.unique(_recent(times, _RECENT) // DAY)
         weeks = (days[-1] - days[0] + 1) / 7
         share = np.bincount(days % 7, minlength=7) / weeks
         clear = interval <= DAY and weeks >= 6 and ((share < _OPEN / 2) | (share > 3 * _OPEN)).all()
@@ -93,40 +96,174 @@ def fit_schedule(
     A calendar adds its holidays, and its hours where the stamps are too few to show them. Unless told to
     `insist`, it is left out if the bars contradict it, as stamps in an unnamed local time do.
     """
-    recent = [times[times > times[-1] - _RECENT] for times in stamps]
-    phases = np.concatenate(recent) % interval
-    phase = int(np.median(phases)) if (phases == int(np.median(phases))).mean() > 1 - _STRAY else OFF_GRID
-    if interval >= WEEK or is_step(stamps[0][-1]):
-        always = np.array([[0, MINUTES_A_WEEK]], np.int32)
-        return Schedule(interval, months, OFF_GRID, "UTC", None, zone_offsets("UTC"), always, always[:0])
+    reach = _RECENT * (1 if interval < WEEK else 30 if interval > WEEK else 3)
+    recent = _Stamps([_recent(times, reach) for times in stamps], interval)
+    always = np.array([[0, MINUTES_A_WEEK]], np.int32)
+    schedule = Schedule(interval, months, OFF_GRID, "UTC", None, zone_offsets("UTC"), always, always[:0])
+    if is_step(stamps[0][-1]):
+        return schedule
+    if interval >= WEEK:
+        schedule = _fit_dates(schedule, recent, calendar, zone, market)
+    else:
+        exchange = load_calendar(calendar) if calendar else None
+        if exchange and not insist and _contradicts(exchange, recent.all, interval):
+            exchange = None
+        schedule = _fit_week(recent, exchange, zone, market)
+    last = np.array([times[-1] for times in recent.series])
+    if len(live := last[schedule.strays(last)]):
+        text = f"the last row, at {format_time(int(live[0]))}, is stamped off the schedule of the others"
+        advice = "it may be a bar that is still open. Forecast times keep to the schedule"
+        warnings.warn(f"{text}: {advice}", TickcastWarning, stacklevel=2)
+    return schedule
 
-    exchange = load_calendar(calendar) if calendar else None
-    if exchange and not insist and _contradicts(exchange, np.concatenate(recent), interval):
-        exchange = None
+
+def _recent(stamps: I64, reach: int) -> I64:
+    """The stamps within `reach` of the last, not counting outages, and without strays far from the rest."""
+    gaps = np.diff(stamps)
+    if not len(long := outages(gaps)):
+        return stamps[stamps > stamps[-1] - reach]
+    gaps[long] = 0
+    own = main_span(stamps)
+    elapsed = np.r_[0, gaps.cumsum()][own]
+    return stamps[own][elapsed > elapsed[-1] - reach]
+
+
+def _fit_dates(
+    plain: Schedule, recent: _Stamps, calendar: str | None, zone: str | None, market: bool
+) -> Schedule:
+    """The schedule of weeks, months or their parts. In `plain`, each stamp follows from the origin."""
+    if plain.months or plain.interval in (MONTH // 2, MONTH // 3):
+        fitted = _fit_months(plain, recent, calendar)
+        if fitted:
+            rule = fitted.monthly
+            evident = rule and rule.weekdays == ANY_DAY and rule.days in ((1,), (LAST_DAY,))
+            return plain if evident and not _needs_grid(fitted, recent, market) else fitted
+        if plain.months:
+            return plain
+    fitted = replace(plain, phase=recent.phase(plain.interval))
+    if plain.interval == WEEK:
+        fitted = _fit_listed(fitted, recent, [zone] if zone else []) or fitted
+    return fitted if _needs_grid(fitted, recent, market) or fitted.phase == BY_WINDOW else plain
+
+
+def _needs_grid(fitted: Schedule, recent: _Stamps, market: bool) -> bool:
+    """A panel's new series may keep other days, so its steps follow the origin unless that has misled."""
+    return market or bool(fitted.strays(recent.all).any())
+
+
+def _fit_months(plain: Schedule, recent: _Stamps, calendar: str | None) -> Schedule | None:
+    dates, parts = recent.all // DAY, 1 if plain.months else MONTH // plain.interval
+    rule, share = fit_month_rule(dates, parts, dates[:0])
+    if rule.weekdays == BUSINESS_DAYS and (calendar or (1 - share) * len(dates) > 1.5):
+        # Most markets close on some of New York's holidays, so those are tried where none are named.
+        exchange = load_calendar(calendar or "NYSE")
+        with_holidays, better = fit_month_rule(dates, parts, closed_days(exchange.closed_dates))
+        if better > share or (calendar and better == share):
+            rule = with_holidays
+            plain = replace(plain, calendar=exchange.name, holidays=exchange.closed_dates.astype(np.int32))
+    in_cycle = (month_of(dates) - rule.first) % max(plain.months, 1) == 0
+    if len(rule.days) < parts or not recent.keep_to(
+        in_cycle & rule.holds(dates, closed_days(plain.holidays))
+    ):
+        return None
+    return replace(
+        plain, phase=recent.phase(DAY), monthly=replace(rule, first=rule.first % max(plain.months, 1))
+    )
+
+
+def _fit_week(recent: _Stamps, exchange: Calendar | None, zone: str | None, market: bool) -> Schedule:
+    """The schedule of bars that are shorter than a week."""
+    interval, phase = recent.interval, recent.phase(recent.interval)
     holidays = _holidays(exchange, interval, phase)
-    runs = np.concatenate([_runs(times, interval) for times in recent])
-    spans = np.array([(times[0] // MINUTE, -(-(times[-1] + interval) // MINUTE)) for times in recent])
-    excused = np.concatenate([np.clip(holidays, *span) for span in spans]) if len(holidays) else spans[:0]
-
-    def tally(name: str) -> tuple[F64, F64]:
-        return _per_minute(runs, name), np.subtract(_per_minute(spans, name), _per_minute(excused, name))
+    closures = (np.flatnonzero(np.diff(times) - interval > CLOSURE) for times in recent.series)
+    runs = np.concatenate(
+        [_runs(times, interval, at) for times, at in zip(recent.series, closures, strict=True)]
+    )
+    tally = _Tally.of(runs, recent.spans, holidays)
 
     preferred = [z for z in (exchange and exchange.zone, zone) if z]
-    if market and _keeps_us_hours(*tally(_NEW_YORK), interval):
+    if market and _keeps_us_hours(*tally.weeks(_NEW_YORK), interval):
         preferred.append(_NEW_YORK)
-    zones = ["UTC"] if interval >= DAY and phase != OFF_GRID else [*preferred, *_ZONES]
-    misfit = [np.minimum(opened, weeks - opened).clip(0).sum() for opened, weeks in map(tally, zones)]
-    best = next(z for z, m in zip(zones, misfit, strict=True) if m <= 1.05 * min(misfit))
+    best = "UTC" if interval >= DAY and phase != OFF_GRID else tally.best_zone(preferred)
 
-    opened, weeks = tally(best)
-    usual = _usual_week(opened, weeks, exchange if interval < DAY else None, int(spans.max()), best)
+    opened, weeks = tally.weeks(best)
+    usual = _usual_week(opened, weeks, exchange if interval < DAY else None, int(recent.spans.max()), best)
     is_open = np.where(weeks > 0, opened > _OPEN * weeks, usual)
-    if interval < CLOSURE:
-        is_open &= ~_short_halts(np.concatenate(recent), interval, opened, best)
+    if interval <= CLOSURE:
+        is_open &= ~_short_halts(recent.all, interval, opened, best)
     edges = np.flatnonzero(np.diff(is_open if is_open.any() else opened > 0, prepend=False, append=False))
     windows = edges.reshape(-1, 2).astype(np.int32)
     name = exchange.name if exchange else None
-    return Schedule(interval, 0, phase, best, name, zone_offsets(best), windows, holidays)
+    even = Schedule(interval, 0, phase, best, name, zone_offsets(best), windows, holidays)
+    return _fit_listed(even, recent, preferred, exchange) or even
+
+
+def _fit_listed(
+    even: Schedule, recent: _Stamps, preferred: list[str], exchange: Calendar | None = None
+) -> Schedule | None:
+    """A schedule that lists the week's stamps, if they recur at local times that no one grid holds."""
+    interval, stamps = even.interval, recent.all
+    off_grid = len(stamps) if even.phase == OFF_GRID else int((stamps % interval != even.phase).sum())
+    # Bars that count from an open rather than from midnight UTC will move with its clocks.
+    movable = even.phase > 0 and even.phase % DAY and HOUR % interval
+    if (
+        (off_grid < 2 and not movable)
+        or interval % MINUTE
+        or interval == MINUTE
+        or (interval > DAY and interval != WEEK)
+    ):
+        return None
+    holidays = _holidays(exchange, interval, OFF_GRID)
+    tally = _Tally.of(stamps[:, None] // MINUTE + (0, 1), recent.spans, holidays)
+    zone = tally.best_zone(preferred)
+    opened, weeks = tally.weeks(zone)
+    by_day = opened.reshape(7, -1).sum(0)
+    usual = _usual_week(opened, weeks, exchange if interval < DAY else None, int(recent.spans.max()), zone)
+    listed = np.where(weeks > 0, opened > _OPEN * weeks, usual) & np.tile(by_day > 1, 7)
+    if interval == WEEK:
+        listed &= np.arange(MINUTES_A_WEEK) == opened.argmax()
+    on = listed[to_local(zone_offsets(zone), stamps) // MINUTE % MINUTES_A_WEEK] & (stamps % MINUTE == 0)
+    better = (~on).sum() < off_grid + bool(movable and zone != "UTC")
+    if not better or not recent.keep_to(on) or on.sum() < _FILLED * weeks[listed].sum():
+        return None
+    minutes = np.flatnonzero(listed)
+    windows = _runs(minutes * MINUTE, interval, np.flatnonzero(np.diff(minutes) * MINUTE != interval))
+    windows[:, 1] = np.minimum(windows[:, 1], np.r_[windows[1:, 0], MINUTES_A_WEEK])
+    return replace(
+        even,
+        phase=BY_WINDOW,
+        zone=zone,
+        offsets=zone_offsets(zone),
+        windows=windows.astype(np.int32),
+        holidays=holidays,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """Spans of UTC minutes: those that had bars, those that could have, and the holidays among the latter."""
+
+    filled: I64
+    reached: I64
+    excused: I64
+
+    @classmethod
+    def of(cls, filled: I64, reached: I64, holidays: I32) -> _Tally:
+        excused = [np.clip(holidays, *span) for span in reached] if len(holidays) else []
+        return cls(filled, reached, np.concatenate([reached[:0], *excused]))
+
+    def weeks(self, zone: str) -> tuple[F64, F64]:
+        """For each minute of the local week, how many weeks had a bar then, and how many could have."""
+        filled, reached, excused = (_per_minute(s, zone) for s in (self.filled, self.reached, self.excused))
+        return filled, reached - excused
+
+    def best_zone(self, preferred: list[str]) -> str:
+        """The first zone in which the week repeats about as well as in any."""
+        zones = [*preferred, *_ZONES]
+        misfit = [
+            np.minimum(opened, weeks - opened).clip(0).sum() for opened, weeks in map(self.weeks, zones)
+        ]
+        return next(z for z, m in zip(zones, misfit, strict=True) if m <= 1.05 * min(misfit))
 
 
 def _contradicts(exchange: Calendar, stamps: I64, interval: int) -> bool:
@@ -146,9 +283,8 @@ def _holidays(exchange: Calendar | None, interval: int, phase: int) -> I32:
     return spans[spans[:, 1] > spans[:, 0]].astype(np.int32)
 
 
-def _runs(stamps: I64, interval: int) -> I64:
-    """The spans of minutes that bars fill without a closure."""
-    breaks = np.flatnonzero(np.diff(stamps) - interval > CLOSURE)
+def _runs(stamps: I64, interval: int, breaks: NDArray[np.intp]) -> I64:
+    """The spans of minutes that bars fill, with a break after each of the bars numbered in `breaks`."""
     first, last = stamps[np.r_[0, breaks + 1]], stamps[np.r_[breaks, -1]]
     return np.stack([first // MINUTE, -(-(last + interval) // MINUTE)], 1)
 

@@ -5,16 +5,24 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 # Where nothing says that data is futures, only these count: ABEV3 is a share, not ABE of October.
-_ROOTS_BY_MARKET = {
-    "equity indices": "ES NQ YM RTY EMD NKD NIY MES MNQ MYM M2K VX VXM FESX FDAX FDXM FSMI",
-    "rates": "ZT ZF ZN TN ZB UB Z3N ZQ SR1 SR3 GE FGBL FGBM FGBS FGBX FOAT FBTP",
-    "currencies": "6A 6B 6C 6E 6J 6L 6M 6N 6S 6Z E7 J7 M6A M6B M6E DX",
-    "energy": "CL MCL QM BZ NG MNG QG RB HO BRN",
-    "metals": "GC MGC QO SI SIL QI HG MHG PL PA ALI",
-    "agriculture": "ZC ZS ZW ZM ZL ZO ZR KE LE GF HE DC LBR CC CT KC SB OJ",
-    "crypto": "BTC MBT ETH MET",
+_ROOTS_BY_CALENDAR = {
+    "CME Globex Equity": "ES NQ YM RTY EMD NKD NIY MES MNQ MYM M2K",
+    "CME Globex Fixed Income": "ZT ZF ZN TN ZB UB Z3N ZQ SR1 SR3 GE",
+    "CMEGlobex_FX": "6A 6B 6C 6E 6J 6L 6M 6N 6S 6Z E7 J7 M6A M6B M6E",
+    "CMEGlobex_Energy": "CL MCL QM BZ NG MNG QG RB HO",
+    "CMEGlobex_Metals": "GC MGC QO SI SIL QI HG MHG PL PA ALI",
+    "CMEGlobex_Grains": "ZC ZS ZW ZM ZL ZO ZR KE",
+    "CMEGlobex_Livestock": "LE GF HE",
+    "CME Globex Crypto": "BTC MBT ETH MET",
+    "CME Dairy": "DC",
+    "CME Lumber": "LBR",
+    "CFE VIX": "VX VXM",
+    "Eurex Futures": "FESX FDAX FDXM FSMI FGBL FGBM FGBS FGBX FOAT FBTP",
+    "ICE Futures": "DX BRN",
+    "ICE Softs": "CC CT KC SB OJ",
 }
-ROOTS = frozenset(" ".join(_ROOTS_BY_MARKET.values()).split())
+CALENDARS = {root: name for name, roots in _ROOTS_BY_CALENDAR.items() for root in roots.split()}
+ROOTS = frozenset(CALENDARS)
 _SHARES_THAT_LOOK_LIKE_FUTURES = frozenset({"HEN3"})
 
 _MONTH = "[FGHJKMNQUVXZ]"
@@ -65,6 +73,18 @@ def root(name: str) -> str | None:
         return match[1]
     bare = name.lstrip("/@")
     return bare if bare in ROOTS else contract_root(bare)
+
+
+def words(name: str) -> list[str]:
+    """The parts of a name that a file gave its series: CL and 1min for CL_1min."""
+    return re.findall(r"[^-_ ,]+", name)
+
+
+def root_within(name: str) -> str | None:
+    """As `root`, and also the one root among the words of a name such as CL_1min, cl-5m or topstep_ZN."""
+    parts = words(name)
+    found = set(map(root, [*parts, *(first.upper() for first in parts[:1])])) - {None}
+    return root(name) or (found.pop() if len(found) == 1 else None)
 
 
 def is_continuous(symbol: str) -> bool:
