@@ -48,6 +48,19 @@ def test_a_damaged_cache_is_compiled_afresh(tmp_path):
         assert [run(script, tmp_path / "cache") for _ in range(2)] == [(42, True), (42, False)]
 
 
+def test_zeroed_machine_code_is_compiled_afresh(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(SCRIPT.format(2))
+    run(script, tmp_path / "cache")
+    (file,) = tmp_path.rglob("*.nbc")
+    content = bytearray(file.read_bytes())
+    # Inside the object file, where a pickle still loads.
+    start = content.index(b"\xcf\xfa\xed\xfe" if sys.platform == "darwin" else b"\x7fELF") + 64
+    content[start : start + 256] = bytes(256)
+    file.write_bytes(content)
+    assert [run(script, tmp_path / "cache") for _ in range(2)] == [(42, True), (42, False)]
+
+
 def test_the_key_follows_imports(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
     (tmp_path / "top.py").write_text("from tickcast.middle import (\n    f,\n)\n")

@@ -9,7 +9,9 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
 import re
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from numba.core import caching, config
 from numba.core.registry import cpu_target
 
 _PACKAGE = Path(__file__).parents[1]
+_CHECKSUM_BYTES = 4
 _IMPORT = re.compile(r"^from tickcast\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -56,8 +59,31 @@ class _Impl(caching.CompileResultCacheImpl):
     _locator_classes = (_Locator,)
 
 
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Damaged machine code would load, and crash when it runs, so each file starts with a checksum."""
+
+    def _save_data(self, name: str, data: Any) -> None:
+        content = self._dump(data)
+        with self._open_for_write(self._data_path(name)) as file:
+            file.write(_checksum(content) + content)
+
+    def _load_data(self, name: str) -> Any:
+        with Path(self._data_path(name)).open("rb") as file:
+            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+        return pickle.loads(content) if checksum == _checksum(content) else None
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+
+
 class _Cache(caching.FunctionCache):
     _impl_class = _Impl
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own first imports all of its typing rules, for most of a second. Loading needs none.
