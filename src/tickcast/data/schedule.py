@@ -144,7 +144,8 @@ class Schedule:
         meta = {
             name: getattr(self, name) for name in ("interval", "months", "phase", "zone", "calendar", "lag")
         }
-        meta["monthly"] = self.monthly and asdict(self.monthly)
+        if self.monthly:
+            meta["monthly"] = asdict(self.monthly)
         return meta, {name: getattr(self, name) for name in self.TABLES}
 
     @classmethod
