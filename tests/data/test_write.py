@@ -1,4 +1,7 @@
 import csv
+import errno
+import os
+import resource
 from datetime import date
 
 import polars as pl
@@ -36,3 +39,23 @@ def test_names_stay_text_in_a_spreadsheet_and_read_back(tmp_path):
 def test_an_unknown_extension_is_refused(tmp_path):
     with pytest.raises(ConfigError, match=r"\.parquet, \.csv"):
         write_frames([pl.DataFrame({"x": [1]})], tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.csv.gz"])
+def test_a_disk_with_no_room_is_an_os_error(tmp_path, name):
+    frame, limits = pl.select(x=pl.int_range(100_000)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=name) as caught:
+            write_frames([frame], tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("extension", ["parquet", "csv"])
+def test_a_name_need_not_be_utf_8(tmp_path, extension):
+    path = tmp_path / os.fsdecode(f"Zürich.{extension}".encode("latin-1"))
+    write_frames([pl.DataFrame({"date": [date(2024, 1, 2)], "close": 1.5})], path)
+    assert read(path).select("series", "close").rows() == [(r"Z\xfcrich", 1.5)]

@@ -19,7 +19,8 @@ def bars(
     target: Annotated[list[str] | None, typer.Option(help="Columns to read as a panel.")] = None,
 ) -> None:
     """Turn data into clean bars, and report what was understood and all that was dropped."""
-    from tickcast.data.read import load, summary
+    from tickcast.data.read import load
+    from tickcast.data.summary import summary
     from tickcast.data.write import check_output
 
     options = ReadOptions(**read)

@@ -1,9 +1,12 @@
 """How to read data, and how intervals and times are spelled. No heavy imports."""
 
+import io
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from numbers import Integral
+from typing import cast
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tickcast.config import option
@@ -20,6 +23,11 @@ MAX_TIME = (1 << 63) - 1
 MAX_STEP = 10_000_000
 STEP_PREFIX = "step "  # before a step number in a message
 TICK = "tick"  # the interval of data that is not made into bars
+# What `columns` can name. The stamps and the series have options of their own.
+ROLES = (
+    *("open", "high", "low", "close", "adjusted", "volume", "contract"),
+    *("price", "size", "side", "bid", "ask", "bid_size", "ask_size"),
+)
 
 _UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": SECOND // 1000}
 _UNIT_NAMES = {"min": "m", "minute": "m", "sec": "s", "second": "s", "hour": "h", "day": "d", "week": "w"}
@@ -35,7 +43,9 @@ class ReadOptions:
     decimal: str | None = option(None, "The decimal mark, . or , where the file does not show.")
     keep: str | None = option(None, "Which of conflicting rows for one stamp to keep: first or last.")
     repeated_hour: str | None = option(None, "Which hour a stamp is in as clocks go back: first or last.")
-    time: str | None = option(None, "The column of stamps, or DATE,TIME. Default: found by name.")
+    time: str | None = option(
+        None, "The column of stamps, or DATE,TIME or its parts. Default: found by name."
+    )
     series: str | None = option(None, "The column, or A,B, that names each series. Default: found by name.")
     name: str | None = option(None, "The series of data with no such column. Default: the file's name.")
     only: tuple[str, ...] = option((), "The series to keep, such as NQ. Default: all.")
@@ -43,9 +53,14 @@ class ReadOptions:
     known: tuple[str, ...] = option((), "Input columns that are known ahead of time.")
     observed: tuple[str, ...] = option((), "Input columns that are known up to the origin.")
     categorical: tuple[str, ...] = option((), "Input columns whose numbers are labels, such as a store's id.")
+    columns: tuple[str, ...] = option((), "Columns by role, such as close=PX_LAST. Default: found by name.")
+    stamps: str | None = option(None, "Whether a stamp is its bar's open or close. Default: open.")
+    encoding: str | None = option(None, "The encoding of text files, such as gbk. Default: detected.")
 
     def __post_init__(self) -> None:
-        for role in ("only", "static", "known", "observed", "categorical"):
+        if isinstance(given := cast(object, self.columns), Mapping):
+            object.__setattr__(self, "columns", [f"{role}={name}" for role, name in given.items()])
+        for role in ("only", "static", "known", "observed", "categorical", "columns"):
             object.__setattr__(self, role, _names(role, getattr(self, role)))
         for role in ("time", "series"):
             object.__setattr__(self, role, ",".join(_names(role, getattr(self, role))) or None)
@@ -57,8 +72,14 @@ class ReadOptions:
         for column in self.input_columns:
             if self.input_columns.count(column) > 1:
                 raise ConfigError(f"column {column!r} is named twice in static, known and observed")
-        ends = ("first", "last")
-        for name, choices in (("decimal", (".", ",")), ("keep", ends), ("repeated_hour", ends)):
+        _check_roles(self.columns)
+        ends, edges = ("first", "last"), ("open", "close")
+        for name, choices in {
+            "decimal": (".", ","),
+            "keep": ends,
+            "repeated_hour": ends,
+            "stamps": edges,
+        }.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ConfigError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
         if self.interval is not None and not self.ticks:
@@ -68,6 +89,17 @@ class ReadOptions:
                 ZoneInfo(self.tz)
             except ZoneInfoNotFoundError, ValueError, OSError, TypeError:
                 raise ConfigError(f"unknown time zone {self.tz!r}; use a name like America/Chicago") from None
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), self.encoding)
+            except LookupError, TypeError, ValueError:
+                raise ConfigError(f"unknown encoding {self.encoding!r}; use a name like cp1251") from None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The column that `columns` names for each role. A trade's size is its volume."""
+        pairs = (pair.partition("=")[::2] for pair in self.columns)
+        return {"volume" if role == "size" else role: name for role, name in pairs}
 
     @property
     def input_columns(self) -> tuple[str, ...]:
@@ -94,6 +126,17 @@ def _names(role: str, given: object) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise ConfigError(f"{role} must be a name or a list of them, not {given!r}")
     return tuple(names)
+
+
+def _check_roles(pairs: tuple[str, ...]) -> None:
+    roles = [pair.partition("=")[0] for pair in pairs]
+    for role, pair in zip(roles, pairs, strict=True):
+        if role in ("time", "series"):
+            raise ConfigError(f"the column of {role} has an option of its own: give --{role} ({role}=)")
+        if role not in ROLES or not pair.partition("=")[2]:
+            raise ConfigError(f"columns are ROLE=NAME, not {pair!r}; the roles are {', '.join(ROLES)}")
+        if roles.count(role) > 1:
+            raise ConfigError(f"columns names the {role} twice")
 
 
 def parse_interval(text: str) -> int:

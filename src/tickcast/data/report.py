@@ -13,6 +13,25 @@ class Report:
     kept: Counter[str] = field(default_factory=Counter)
     # Series whose name came from a file's name or the default: it says little about the instrument.
     unnamed: set[str] = field(default_factory=set)
+    # Series that `only` left out before their rows were read.
+    left_out: set[str] = field(default_factory=set)
+    # The zones that the stamps name, and some of their instants with the offset from UTC, in nanoseconds.
+    zones: set[str] = field(default_factory=set)
+    offsets: set[tuple[int, int]] = field(default_factory=set)
+    # The zone in force, given or carried, and the one at whose midnight the days end.
+    zone: str | None = None
+    day_zone: str | None = None
+
+    def add(self, other: Report) -> None:
+        """Take in the report of a part of the read."""
+        for text in other.notes:
+            self.note(text)
+        self.dropped += other.dropped
+        self.kept += other.kept
+        self.unnamed |= other.unnamed
+        self.left_out |= other.left_out
+        self.zones |= other.zones
+        self.offsets |= other.offsets
 
     def note(self, text: str) -> None:
         """Record something that was understood, such as a column's role or a roll."""

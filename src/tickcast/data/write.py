@@ -1,6 +1,9 @@
 """Write frames to Parquet or CSV a chunk at a time, so that memory stays flat."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -41,20 +44,32 @@ def write_frames(frames: Iterable[pl.DataFrame], path: PathLike) -> None:
     if (first := next(chunks, None)) is None:
         raise DataError(f"there are no rows to write to {path}")
     table = register_io_source(lambda *_: chain([first], chunks), schema=first.schema)
-    with atomic(path) as partial:
+    # Polars takes only paths that are valid UTF-8, so it is given the open file.
+    with atomic(path) as partial, _os_errors(path), partial.open("wb") as file:
         if extension.startswith(".csv"):
             names = _escaped(pl.Series(first.columns))
             table.with_columns(_escaped(pl.col(pl.String))).rename(
                 dict(zip(first.columns, names, strict=True))
             ).sink_csv(
-                partial,
+                file,
                 compression=_COMPRESSION[extension],
                 check_extension=False,
                 datetime_format="%Y-%m-%dT%H:%M:%S%.fZ",
             )
         else:
             # Snappy takes two thirds of zstd's time, and still shrinks prices on a tick grid fourfold.
-            table.sink_parquet(partial, compression=_COMPRESSION[extension], row_group_size=1 << 17)
+            table.sink_parquet(file, compression=_COMPRESSION[extension], row_group_size=1 << 17)
+
+
+@contextmanager
+def _os_errors(path: PathLike) -> Iterator[None]:
+    """Raise a full disk as Python does. Polars gives its number in text, and calls Parquet's a bad file."""
+    try:
+        yield
+    except (pl.exceptions.ComputeError, OSError) as error:
+        if code := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
+        raise
 
 
 def unescaped(text: pl.Series) -> pl.Series:

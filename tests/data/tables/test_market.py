@@ -1,5 +1,6 @@
 import pytest
 
+from tickcast.data.read import read
 from tickcast.errors import DataError
 
 PRICES = ("open", "high", "low", "close")
@@ -71,3 +72,30 @@ def test_a_databento_export_survives_a_spreadsheet(load_text):
     frame, report, _ = load_text(header + row.format(0) + " \n" + row.format(1) + "Total;;;;;;;;2.982;\n")
     assert frame.select("series", "open", "volume", "contract").rows() == [("NQ", 19668.25, 1491, "NQH5")] * 2
     assert sum(report.dropped.values()) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"interval": "1m", "keep": "last"}])
+def test_ticks_in_the_columns_of_bars_are_ticks(load_case, options):
+    assert load_case("ticks-as-ohlc.csv", **options).frame["volume"].to_list() == [257, 115, 100]
+
+
+def test_flat_bars_of_a_second_are_bars(load_text):
+    rows = "".join(f"2024-01-15 09:30:{second:02},5,5,5,5\n" for second in (1, 2, 9))
+    assert len(load_text("time,open,high,low,close\n" + rows).frame) == 3
+
+
+def test_a_quote_a_day_is_a_bar(load_text):
+    assert load_text("date,bid,ask\n2024-01-15,3,4\n2024-01-16,4,5\n").frame["close"].to_list() == [3.5, 4.5]
+
+
+def test_a_zero_that_the_other_prices_rule_out_is_no_price(load_case, load_text):
+    frame = load_case("open-zero.csv").frame
+    assert (len(frame), frame["open"][0]) == (300, 11.02)
+    text = "date,open,high,low,close\n2024-01-15,0,0,0,5\n2024-01-16,0,2,-1,1\n2024-01-17,4,5,3,0\n"
+    assert load_text(text).frame.select(PRICES).rows() == [(5, 5, 5, 5), (0, 2, -1, 1)]
+
+
+def test_only_ignores_the_faults_of_other_files(load_text, tmp_path):
+    load_text("date,close\n2024-01-15,3\n", "GOOD.csv")
+    (tmp_path / "BAD.csv").write_text("date,close\n2024-01-15,soon\n2024-01-16,4\n")
+    assert read(tmp_path, only="GOOD")["close"].to_list() == [3]

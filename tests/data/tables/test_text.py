@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tickcast.data.tables import text
+from tickcast.data.tables import compression, layout, text
 from tickcast.errors import DataError
 
 HEADER = "time,open,high,low,close,volume\n"
@@ -27,7 +27,7 @@ def values(loaded):
 
 def zipped(data):
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("bars.csv", data)
         archive.writestr("status.txt", "ok")
     return buffer.getvalue()
@@ -79,6 +79,9 @@ def test_blocks_may_end_anywhere(load_text, monkeypatch, form):
         ("utf-8", "Zürich"),
         ("utf-8", "沪深300"),
         ("utf-8", "É"),
+        ("utf-8", "\u2212€™"),
+        ("utf-8", "Société Générale"),
+        ("cp1252", "São Paulo"),
         ("utf-16", "沪深300"),
         ("cp1252", "Zürich €"),
     ],
@@ -87,6 +90,21 @@ def test_names_survive_each_encoding(load_text, encoding, name):
     loaded = load_text("symbol," + HEADER + "".join(f"{name},{line}" for line in LINES), encoding=encoding)
     assert values(loaded) == EXPECTED
     assert set(loaded.frame["series"]) == {name}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("head", range(300, 304))
+def test_the_head_may_end_inside_a_character(load_text, monkeypatch, encoding, head):
+    monkeypatch.setattr(layout, "MAX_LINE", head)
+    table = "\ufeff" * (encoding == "utf-16-be") + "date,close,symbol\n"
+    table += "".join(f"2024-01-{day:02},1.5,沪深沪深沪深\n" for day in range(1, 29))
+    assert load_text(table, encoding=encoding).frame["series"].to_list() == ["沪深沪深沪深"] * 28
+
+
+def test_a_late_byte_of_another_encoding_names_the_option(load_text, monkeypatch):
+    monkeypatch.setattr(layout, "MAX_LINE", 200)
+    with pytest.raises(DataError, match="--encoding"):
+        load_text(PLAIN + "Börse\n", encoding="cp1252")
 
 
 PACKERS = {
@@ -105,6 +123,13 @@ def test_compressed_files_read_whole_or_not_at_all(load_text, extension):
     for cut in (20, len(packed) // 2, len(packed) - 3):
         with pytest.raises(DataError, match="truncated"):
             load_text(packed[:cut], f"ES.csv.{extension}")
+
+
+@pytest.mark.parametrize("extension", PACKERS)
+def test_a_file_that_expands_past_the_limit_is_refused(load_text, monkeypatch, extension):
+    monkeypatch.setattr(compression, "ALWAYS_ALLOWED_BYTES", 1000)
+    with pytest.raises(DataError, match="over 200 times its size"):
+        load_text(PACKERS[extension]((HEADER + LINES[0] * 10_000).encode()), f"ES.csv.{extension}")
 
 
 @pytest.mark.parametrize(

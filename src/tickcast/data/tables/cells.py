@@ -11,6 +11,7 @@ from tickcast.errors import DataError
 
 _MISSING = r"(?i)^(|[\p{Pd}.?]+|n/?a|n\.a\.|nan|null|none|<na>|#[\w/]+[!?]?)$"
 _EXPONENTS = {"[kK]": "e3", "M": "e6", "B": "e9"}
+_MOST_CODES = 16
 _OTHER = {".": ",", ",": "."}
 
 
@@ -31,10 +32,21 @@ def inputs(table: Table, name: str, options: ReadOptions, categorical: bool) -> 
         flags = cells.str.strip_chars().str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0")
         table = table.having(table.frame.with_columns(flags))
     values, bad = _parse(table, [name], options)[name]
-    if int(bad.sum()) > values.count():
+    if int(bad.sum()) > values.count() or (cells.dtype == pl.String and _are_codes(cells, values, bad)):
         return labels(cells, table)
     table.refuse(bad, cells, f"is not a number; for labels, give --categorical {name}")
     return values.fill_null(float("nan"))
+
+
+def _are_codes(cells: pl.Series, values: pl.Series, bad: pl.Series) -> bool:
+    """Whether text that is mostly numbers is labels all the same, such as 1, 2, 3B or 0, 0, a."""
+    distinct = cells.filter(values.is_not_null()).unique()
+    if distinct.str.contains(r"[.,]\d*[1-9]").any():
+        return False
+    # Amounts that are rounded to 1.32M show a fraction somewhere.
+    suffixed = bool(distinct.str.contains(r"^\s*\d+[kKMB]\s*$").any())
+    few = len(distinct) <= min(_MOST_CODES, values.count() // 2)
+    return suffixed or (few and bool(bad.any()))
 
 
 def labels(cells: pl.Series, table: Table | None = None) -> pl.Series:

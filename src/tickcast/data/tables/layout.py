@@ -2,17 +2,16 @@
 
 import csv
 import io
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import mode
 
 from tickcast.data.frames import PRICES
-from tickcast.data.tables.columns import KNOWN, find, key
+from tickcast.data.tables.columns import KNOWN, check_not_wide, find, key
 from tickcast.data.tables.compression import opened
 from tickcast.errors import DataError
 
@@ -27,8 +26,6 @@ _NUMERIC = re.compile(r"[-+$]?\.?\d[\d\s.,:/+\-TZeE]*")
 class Layout:
     """How a text file is laid out."""
 
-    encoding: str
-    separator: str
     # Lines above the data: titles, and the header rows.
     skip: int
     titles: int
@@ -36,6 +33,8 @@ class Layout:
     has_header: bool = True
     # Each column's instrument, where a second header row gives one, as yfinance writes.
     tickers: tuple[str, ...] = ()
+    encoding: str = "utf_8"
+    separator: str = ","
 
     @property
     def columns(self) -> list[str]:
@@ -53,20 +52,18 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return unique
 
 
-def sniff(path: Path, wanted: Sequence[str]) -> Layout:
+def sniff(path: Path, wanted: Sequence[str], encoding: str | None = None) -> Layout:
     """The layout of a file, from its first lines. `wanted` are columns that the user named."""
-    from charset_normalizer import from_bytes
-
     with opened(path) as stream:
-        head = stream.read(MAX_LINE) + stream.readline(MAX_LINE)
-    # The padding completes a UTF-16 line end.
-    head += b"\0" * (len(head) > MAX_LINE and len(head) % 2)
-    matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
-    # The library's own ranking goes by language, which numbers have none of.
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or "\0" in str(match)[:4096]:
-        raise DataError(f"{path} is not a table: it is neither DBN, Parquet, nor text in UTF-8 or UTF-16")
-    lines = list(islice(io.StringIO(str(match).lstrip("\ufeff"), newline=None), HEAD_LINES))
+        head = stream.read(MAX_LINE)
+        # Whole lines and an even length, so that no character is cut in UTF-8 or in UTF-16.
+        head = head[: (head.rfind(b"\n") + 1) & ~1 or None] if stream.read(1) else head
+    encoding = encoding or _encoding(head)
+    if encoding is None or "\0" in (start := head.decode(encoding, "replace"))[:4096]:
+        raise DataError(
+            f"{path} is not a table, or is text in an unusual encoding: give --encoding, or save it as UTF-8"
+        )
+    lines = list(islice(io.StringIO(start.lstrip("\ufeff"), newline=None), HEAD_LINES))
     separator = _separator(path, lines)
     try:
         rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
@@ -74,7 +71,17 @@ def sniff(path: Path, wanted: Sequence[str]) -> Layout:
         raise DataError(f"{path} is not a table: {error}") from error
     if max(map(len, rows)) > MAX_COLUMNS:
         raise DataError(f"{path} has over {MAX_COLUMNS:,} columns, which is the limit")
-    return _layout(path, match.encoding, separator, [[cell.strip() for cell in row] for row in rows], wanted)
+    layout = find_header(path, [[cell.strip() for cell in row] for row in rows], wanted)
+    return replace(layout, encoding=encoding, separator=separator)
+
+
+def _encoding(head: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # The few letters in a table of figures are no guide to a language, and get valid UTF-8 taken for another
+    # encoding. With the least sample to judge, the library goes by which encoding decodes the whole head.
+    match = from_bytes(head, steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
+    return match and match.encoding
 
 
 def _separator(path: Path, lines: list[str]) -> str:
@@ -92,12 +99,14 @@ def _separator(path: Path, lines: list[str]) -> str:
             return sniffer.sniff(text, candidates).delimiter
         except csv.Error:
             continue
-    raise DataError(f"{path} is not a table: no comma, semicolon, tab, bar or space separates its columns")
+    raise DataError(
+        f"{path} has one column, and needs a column of stamps or step numbers too, "
+        "set off by a comma, semicolon, tab, bar or space"
+    )
 
 
-def _layout(
-    path: Path, encoding: str, separator: str, rows: list[list[str]], wanted: Sequence[str]
-) -> Layout:
+def find_header(path: Path, rows: list[list[str]], wanted: Sequence[str]) -> Layout:
+    """Where the header is among a table's first rows, and the names that it gives."""
     known = KNOWN | {key(name) for name in wanted}
     filled = [sum(map(bool, row)) for row in rows]
     numeric = [sum(bool(_NUMERIC.fullmatch(cell)) for cell in row) for row in rows]
@@ -111,7 +120,8 @@ def _layout(
         prose = [i for i in above[:-1] if filled[i] >= width - 1 and not numeric[i]]
         if not prose and not scores[data[0]][0]:
             titles = sum(map(bool, filled[: data[0]]))
-            return Layout(encoding, separator, data[0], titles, _implied(path, rows[data[0]]), False)
+            check_not_wide(rows[data[0]], path)
+            return Layout(data[0], titles, _implied(path, rows[data[0]]), False)
         header = prose[-1] if prose else data[0]
     names, skip, tickers = list(rows[header]), header + 1, []
     titles = sum(map(bool, filled[:header]))
@@ -122,7 +132,7 @@ def _layout(
             tickers, skip, titles = list(rows[i]), max(skip, i + 1), titles - (i < header)
             names[index], tickers[index] = "Date", ""
             skip += any(find(row[index : index + 1], "stamp", "date") for row in rows[skip : skip + 1])
-    return Layout(encoding, separator, skip, titles, tuple(names), True, tuple(tickers))
+    return Layout(skip, titles, tuple(names), True, tuple(tickers))
 
 
 def _implied(path: Path, row: list[str]) -> tuple[str, ...]:

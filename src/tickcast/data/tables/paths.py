@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from tickcast.data.tables.compression import OPENERS
 from tickcast.errors import DataError
 
 DEFAULT_NAME = "data"
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".dbn")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".dbn", ".xlsx")
 _DATABENTO_FILES = ("metadata.json", "manifest.json", "condition.json", "symbology.json", "symbology.csv")
 _MONTH = (
     "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
@@ -23,6 +24,10 @@ _PIECE = re.compile(
     rf"(?i)[-_ .]+(?:{_YEAR}(?:[-_.]?\d\d){{0,6}}(?:[-_]?q[1-4])?|\d\d[-_.]\d\d[-_.]{_YEAR}"
     rf"|{_MONTH}(?:{_YEAR})?"
     r"|q[1-4]|(?:part|chunk)[-_]?\d+|\(\d+\)|copy|train|test|valid|val)(?=[-_ .]|$)"
+)
+_BAR_SIZE = re.compile(
+    r"(?<=[^-_ .])[-_ .]+(?:\d{1,3}[-_ ]?(?:[smhd]|(?i:(?:sec|second|min|minute|hr|hour|day)s?))"
+    r"|(?i:1d|\d\d?h|daily|hourly|weekly|minute))(?=[-_ .]|$)"
 )
 
 
@@ -61,18 +66,37 @@ def is_data(path: Path) -> bool:
     return path.suffix.lower() == ".zip" or inner.suffix.lower() in _SUFFIXES
 
 
-def series_name(path: Path) -> str:
-    """A file's stem without its period, so `ES_2024-01.csv` and `ES_2024-02.csv` are both `ES`.
+def as_text(path: Path | str) -> str:
+    """A path as valid text, with any byte that is not UTF-8 spelled out."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
-    The name depends on that file alone, so next month's file continues a fitted series. If nothing
-    is left, as in `ES/2024/01.csv`, the nearest folder with a name gives it.
+
+def series_names(paths: Iterable[Path]) -> dict[Path, str]:
+    """Each file's `series_name`. Files that only a size tells apart, as `SOFR_1m` and `SOFR_3m`, keep it."""
+    sized = {path: _without_period(path) for path in paths}
+    sizes = Counter(_BAR_SIZE.sub("", name) for name in set(sized.values()))
+    return {
+        path: short if sizes[short := _BAR_SIZE.sub("", name)] == 1 else name for path, name in sized.items()
+    }
+
+
+def series_name(path: Path) -> str:
+    """A file's stem without its period and bar size, so `ES_2024-01.csv` and `ES_1min_2024-02.csv` are `ES`.
+
+    Next month's file therefore continues a fitted series. If nothing is left, as in `ES/2024/01.csv`,
+    the nearest folder with a name gives it.
     """
-    stem = re.sub(r"(?i)(\.(csv|tsv|txt|parquet|pq|feather|arrow|snappy|gz|bz2|xz|zip|zst))+$", "", path.name)
+    return series_names([path])[path]
+
+
+def _without_period(path: Path) -> str:
+    extensions = r"(?i)(\.(csv|tsv|txt|parquet|pq|feather|arrow|xlsx|snappy|gz|bz2|xz|zip|zst))+$"
+    stem = re.sub(extensions, "", as_text(path.name))
     # 2020.HK is a ticker, not a year.
     if re.fullmatch(r"\d+\.[A-Z]+", stem):
         return stem
     for part in (stem, *reversed(path.resolve().parent.parts)):
-        part = part.removeprefix("symbol=")
+        part = as_text(part).removeprefix("symbol=")
         # A leading MAR is a ticker, and a leading mar a month.
         name = _PIECE.sub("", part if re.match(r"[A-Z]{2}", part) else f"_{part}").strip("-_ .")
         if name and not re.fullmatch(r"\d\d?|\w+=[\d-]+", name):
@@ -89,8 +113,10 @@ def _data_files(where: Path, paths: Iterable[Path], report: Report) -> list[Path
     files = sorted(path for path in paths if path.is_file())
 
     data = [path for path in files if is_data(path) and not _is_side_file(path)]
+    # A workbook beside other data is a copy of it, or a report on it.
+    data = [path for path in data if path.suffix.lower() != ".xlsx"] or data
     if not data:
-        raise DataError(f"{where} holds no DBN, CSV or Parquet file")
+        raise DataError(f"{where} holds no DBN, CSV, Parquet or Excel file")
     if skipped := sorted({path.name for path in set(files) - set(data)}):
         report.note(f"skipped {len(skipped):,} files that are not data: {', '.join(skipped[:5])}")
     return data

@@ -1,19 +1,21 @@
 """What bars, ticks and panels share: a series and a stamp for each row, and one row for each stamp."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
-from tickcast.data.frames import is_dated
+from tickcast.data.frames import is_dated, starts_with
 from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.report import Report
+from tickcast.data.symbols import identify
 from tickcast.data.tables import cells, stamps
-from tickcast.data.tables.columns import find, lookup, require, require_list
+from tickcast.data.tables.columns import find, key, lookup, named_roles, require, require_list
 from tickcast.data.tables.table import ROW, Table
 from tickcast.errors import ConfigError, DataError
 
 PLACE = " place"
+LEFT_OUT = "rows of series that --only leaves out"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Rows:
     # The table's columns that have no role yet.
     free: list[str]
     has_series: bool
+    # The columns whose role is settled, whatever they are called.
+    named: dict[str, str] = field(default_factory=dict)
+
+    def find(self, *roles: str) -> str | None:
+        """The best free column for the first of `roles` that has one."""
+        return find(self.free, *roles, named=self.named)
 
 
 def keyed(
@@ -34,19 +42,28 @@ def keyed(
     targets: Sequence[str] = (),
     *,
     panel: bool = False,
+    daily: bool | None = None,
+    by_file: bool = False,
 ) -> Iterator[Rows]:
-    """The rows of each table that has any."""
+    """The rows of each table that has any. With `by_file`, files' names tell series apart."""
     for whole in tables:
         taken = [require(whole.columns, name, whole.label) for name in options.input_columns]
         spoken_for = [
             lookup(whole.columns, name) or name for name in (*options.known, *options.observed, *targets)
         ]
+        given = named_roles(whole.columns, options.roles, whole.label) if options.columns else {}
+        contract = given.pop("contract", None)
+        spoken_for += given.values()
         times = stamps.time_columns(whole, options, spoken_for)
         table = stamps.data_rows(whole, times, report)
         if table.frame.is_empty():
             continue
-        names = _series_columns(table, options, spoken_for)
+        names = _series_columns(table, options, spoken_for, contract)
         series = _series(table, names, options)
+        if options.only and (names or table.named or (by_file and not options.name)):
+            table, series = _chosen(table, series, options, report)
+            if series.is_empty():
+                continue
         report.note(f"time is {' and '.join(map(repr, times))}")
         if names:
             report.note(f"series is {' and '.join(map(repr, names))}")
@@ -54,11 +71,31 @@ def keyed(
             name: cells.inputs(table, column, options, name in options.categorical)
             for name, column in zip(options.input_columns, taken, strict=True)
         }
-        time = stamps.parse(table, times[0], series, options, report, panel=panel)
+        for name, column in inputs.items():
+            if column.dtype == pl.String:
+                report.note(f"{name!r} holds labels")
+        time = stamps.parse(table, ",".join(times), series, options, report, panel=panel, daily=daily)
         keys = pl.DataFrame({**inputs, "series": series, "time": time, ROW: table.frame[ROW]})
         keys = keys.with_columns(pl.lit(table.place, pl.Categorical).alias(PLACE))
         free = [name for name in table.columns if name not in (*times, *names, *taken)]
-        yield Rows(table, keys, free, bool(names or options.name or table.named))
+        named = named_roles(table.columns, options.roles, table.label)
+        yield Rows(table, keys, free, bool(names or options.name or table.named), named)
+
+
+def _chosen(table: Table, series: pl.Series, options: ReadOptions, report: Report) -> tuple[Table, pl.Series]:
+    """The rows that may belong to a series that `only` names, so that no fault in another refuses them."""
+
+    def wanted(name: str) -> bool:
+        instrument = identify(name)
+        if any(chosen.startswith(f"{name}/") for chosen in options.only):  # one target of a panel's group
+            return True
+        return options.keeps(name) or instrument is None or options.keeps(instrument.series)
+
+    others = [name for name in series.unique() if not wanted(name)]
+    report.left_out.update(others)
+    kept = ~series.is_in(others)
+    report.drop(LEFT_OUT, len(kept) - int(kept.sum()))
+    return table.having(table.frame.filter(kept)), series.filter(kept)
 
 
 def check_names(options: ReadOptions, reserved: Sequence[str]) -> None:
@@ -111,16 +148,30 @@ def _conflict(pair: pl.DataFrame) -> str:
     stamp = format_time(pair["time"].cast(pl.Int64)[0])
     return (
         f"{places}: conflicting rows for {rows[0]['series']!r} at {stamp} UTC. "
-        "Give --keep first or --keep last; or --series, if a column tells them apart; "
+        "Give --keep first or --keep last; or --series or --time, if a column tells them apart; "
         "or --tz, if clocks went back then"
     )
 
 
-def _series_columns(table: Table, options: ReadOptions, taken: Sequence[str]) -> list[str]:
+def _series_columns(
+    table: Table, options: ReadOptions, taken: Sequence[str], contract: str | None
+) -> list[str]:
     if options.series:
         return require_list(table.columns, options.series, table.label)
-    name = find((name for name in table.columns if name not in taken), "series", "contract")
+    columns = [name for name in table.columns if name not in taken]
+    name = find(columns, "series") or contract or find(columns, "contract")
+    if name and key(name) == "series" and not starts_with(table.columns, ("series", "time")):
+        name = table.habits.setdefault("series", _series_or_symbol(table, columns, name))
     return [name] if name and table.frame[name].count() else []
+
+
+def _series_or_symbol(table: Table, columns: Sequence[str], series: str) -> str:
+    """Beside a symbol, an exchange's `SERIES` is a class of shares, unless it leads and has more values."""
+    symbol = next((name for name in columns if key(name) in ("symbol", "ticker")), None)
+    if symbol is None or not table.frame[symbol].count():
+        return series
+    leads = columns.index(series) < columns.index(symbol)
+    return series if leads and table.frame[series].n_unique() > table.frame[symbol].n_unique() else symbol
 
 
 def _series(table: Table, columns: Sequence[str], options: ReadOptions) -> pl.Series:

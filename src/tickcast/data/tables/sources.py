@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ import polars as pl
 from tickcast.data.frames import PRICES
 from tickcast.data.report import Report
 from tickcast.data.tables import text
-from tickcast.data.tables.columns import find
+from tickcast.data.tables.columns import find, lookup
 from tickcast.data.tables.layout import sniff, unique_names
-from tickcast.data.tables.paths import DEFAULT_NAME, series_name
+from tickcast.data.tables.paths import DEFAULT_NAME, as_text, series_name
 from tickcast.data.tables.table import ROW, Table
+from tickcast.data.tables.workbook import read_workbook
 from tickcast.errors import DataError
 
 CHUNK_ROWS = 1 << 20
+# Parquet and Arrow files pack rows this tightly only if they repeat.
+MAX_ROWS_A_BYTE = 20
 _SCANNERS: dict[bytes, Callable[..., pl.LazyFrame]] = {b"PAR1": pl.scan_parquet, b"ARRO": pl.scan_ipc}
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
@@ -33,51 +37,74 @@ class Source:
     path: Path | None = None
     has_header: bool = True
 
+    def has(self, names: str | None) -> bool:
+        """Whether it has each of the columns that `names` lists between commas."""
+        return bool(names) and all(lookup(self.columns, name) for name in str(names).split(","))
 
-def open_source(item: Any, wanted: Sequence[str], report: Report) -> Source:
+
+def open_source(
+    item: Any, wanted: Sequence[str], report: Report, encoding: str | None = None, name: str | None = None
+) -> Source:
     """A file or frame as a source. `wanted` are columns that the user named: they mark the header."""
     if not isinstance(item, Path):
         return _frame(item)
+    label, name = as_text(item), name or series_name(item)
     with item.open("rb") as file:
         magic = file.read(4)
     if magic in _SCANNERS:
-        return _columnar(item, _SCANNERS[magic])
-    if item.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
-        raise DataError(f"{item} is not a format that tickcast reads: save it as CSV or Parquet")
+        return _columnar(item, name, _SCANNERS[magic])
+    if item.suffix.lower() == ".xlsx":
+        return _workbook(item, name, wanted, report)
+    if item.suffix.lower() in (".xls", ".ods", ".json", ".jsonl"):
+        raise DataError(f"{item} is not a format that tickcast reads: save it as CSV, Parquet or .xlsx")
     if item.suffix.lower() == ".safetensors":
         raise DataError(f"{item} is a model, not data: backtest takes it as --model, and predict first")
     if item.suffix.lower() in (".parquet", ".pq"):
         raise DataError(f"{item} is empty, damaged or not a Parquet file")
-    layout, name = sniff(item, wanted), series_name(item)
+    layout = sniff(item, wanted, encoding)
     header = "a header" if layout.has_header else "no header"
     report.note(f"text with {header}, separated by {_SEPARATORS[layout.separator]}")
     report.drop("title lines", layout.titles)
 
     def tables() -> Iterator[Table]:
-        blank = Table(pl.DataFrame(), str(item), name, separator=layout.separator)
+        blank = Table(pl.DataFrame(), label, name, separator=layout.separator)
         for frame in text.chunks(item, layout):
             yield from _by_ticker(blank.having(frame), layout.names, layout.tickers)
 
-    return Source(str(item), name, layout.columns, tables, item, layout.has_header)
+    return Source(label, name, layout.columns, tables, item, layout.has_header)
 
 
-def _columnar(path: Path, scanner: Callable[..., pl.LazyFrame]) -> Source:
-    scan, name = scanner(path.resolve(), glob=False), series_name(path)
+def _workbook(path: Path, name: str, wanted: Sequence[str], report: Report) -> Source:
+    frame, layout = read_workbook(path, wanted)
+    report.drop("title lines", layout.titles)
+    table = Table(frame, as_text(path), name)
+    tables = partial(_by_ticker, table, layout.names, layout.tickers)
+    return Source(table.label, name, layout.columns, tables, path, layout.has_header)
 
-    def guarded(call: Callable[[], Any]) -> Any:
+
+def _columnar(path: Path, name: str, scanner: Callable[..., pl.LazyFrame]) -> Source:
+    def scanned(query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
         try:
-            return call()
+            # Polars takes only paths that are valid UTF-8, so it is given the open file.
+            with path.open("rb") as file:
+                return query(scanner(file)).collect()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise DataError(f"{path} is truncated or damaged: {str(error).splitlines()[0]}") from error
 
-    def tables() -> Iterator[Table]:
-        for start in count(0, CHUNK_ROWS):
-            frame = guarded(scan.slice(start, CHUNK_ROWS).collect)
-            yield Table(frame.with_row_index(ROW, start + 1), str(path), name)
-            if frame.height < CHUNK_ROWS:
-                return
+    rows = scanned(methodcaller("select", pl.len())).item()
+    if rows > max(1 << 20, MAX_ROWS_A_BYTE * path.stat().st_size):
+        raise DataError(
+            f"{path} packs {rows:,} rows at over {MAX_ROWS_A_BYTE} a byte, which is the limit: "
+            "if they are sound, read them with Polars and pass the frame"
+        )
 
-    return Source(str(path), name, guarded(scan.collect_schema).names(), tables, path)
+    def tables() -> Iterator[Table]:
+        blank = Table(pl.DataFrame(), as_text(path), name)
+        for start in range(0, max(rows, 1), CHUNK_ROWS):
+            frame = scanned(methodcaller("slice", start, CHUNK_ROWS))
+            yield blank.having(frame.with_row_index(ROW, start + 1))
+
+    return Source(as_text(path), name, scanned(methodcaller("head", 0)).columns, tables, path)
 
 
 def _frame(item: Any) -> Source:

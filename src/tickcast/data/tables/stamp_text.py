@@ -5,6 +5,7 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
+from tickcast.data.frames import UTC
 from tickcast.data.options import DAY, HOUR, MAX_STEP, MINUTE, SECOND, ReadOptions
 from tickcast.data.tables.columns import key
 from tickcast.data.tables.table import Table
@@ -18,7 +19,7 @@ _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
     r"(?<date>\d{8}|\d{4}-?q[1-4]|(?:\d{1,4}|[a-z]{3,9})[-/. ]+(?:\d{1,2}|[a-z]{3,9})[-/., ]+\d{1,4}"
     r"|(?:\d{4}|[a-z]{3,9})[-/ ]\d{2,4})"
-    r"(?:[t ,_:-]+(?<hour>\d{1,2})[:.]?(?<minute>\d\d)"
+    r"(?:[td ,_:-]+(?<hour>\d{1,2})[:.]?(?<minute>\d\d)"
     r"(?:[:.]?(?<second>\d\d)(?:[.,: ]?(?<fraction>\d{1,9}))?)?)?"
     r" *(?<half>[ap]m)? *(?<zone>[a-z]+(?:/[a-z_]+)*)? *(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>\d\d)?)?$"
 )
@@ -47,6 +48,24 @@ class Clock:
     # The cells themselves, if they count rows rather than tell a time.
     steps: pl.Series | None = None
 
+    @property
+    def is_naive(self) -> bool:
+        """Whether the stamps say nothing of their zone."""
+        return self.offset is None and self.zone is None
+
+    @property
+    def is_utc(self) -> bool:
+        """Whether the stamps say that they are in UTC, which tells nothing of their market's days."""
+        if self.zone is None:
+            return self.offset is not None and bool((self.offset == 0).all())
+        return self.zone.removeprefix("Etc/") in ("UTC", "GMT")
+
+    def instants(self) -> pl.Series | None:
+        """The stamps in UTC, if each one says where it is."""
+        if self.offset is not None:
+            return None if self.offset.has_nulls() else (self.wall.cast(pl.Int64) - self.offset).cast(UTC)
+        return self.wall.dt.replace_time_zone("UTC") if self.is_utc else None
+
 
 def from_text(table: Table, cells: pl.Series, options: ReadOptions) -> Clock:
     """Read text stamps, none of them null."""
@@ -62,7 +81,8 @@ def from_text(table: Table, cells: pl.Series, options: ReadOptions) -> Clock:
         return from_numbers(
             table, cells.str.replace(",", ".").cast(pl.Float64) if whole.has_nulls() else whole
         )
-    parts = cells.str.extract_groups(_PARTS).struct.unnest()
+    spelled = cells.str.replace(r"(\d)[年년] ?(\d+)[月월] ?(\d+)[日일]", "${1}-${2}-${3}")
+    parts = spelled.str.extract_groups(_PARTS).struct.unnest()
     day = _days(table, cells, parts["date"], options)
     hour, minute, second, hours, minutes = (
         pl.col(name).cast(pl.Int64, strict=False).fill_null(0)

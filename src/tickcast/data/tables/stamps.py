@@ -6,45 +6,63 @@ from collections.abc import Sequence
 import polars as pl
 
 from tickcast.data.frames import UTC
-from tickcast.data.options import DAY, HOUR, ReadOptions
+from tickcast.data.options import ReadOptions
 from tickcast.data.report import Report
-from tickcast.data.tables.columns import find, listing, require_list
+from tickcast.data.tables import dates, stamp_parts
+from tickcast.data.tables.columns import check_not_wide, find, listing, require_list
 from tickcast.data.tables.stamp_text import NAIVE, NOT_A_STAMP, Clock, from_numbers, from_text
 from tickcast.data.tables.table import STAMP, Table
+from tickcast.data.tables.zones import sample_offsets
 from tickcast.errors import DataError
 
 _STARTS_A_STAMP = r"(?i)^(-?\d|[a-z]{3,9},?[-/. ]+\d|(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? [a-z]{3,9} \d)"
-_TIME_OF_DAY = re.compile(r"(?i)\d{1,6}|\d{1,2}:\d\d(:\d\d([.,:]\d+)?)?\s?([ap]m)?\s?[a-z/_]*([-+][\d:]+)?")
-# An evening stamp may open the next trading day or close this one, so it does not say which it is.
-_EVENING = 17 * HOUR
+_TIME_OF_DAY = re.compile(
+    r"(?i)\d{1,6}|(1899-12-3\d )?\d{1,2}:\d\d(:\d\d([.,:]\d+)?)?\s?([ap]m)?\s?[a-z/_]*([-+][\d:]+)?"
+)
 
 
 def time_columns(table: Table, options: ReadOptions, taken: Sequence[str]) -> list[str]:
-    """The column of stamps, or the date's and the time of day's. `taken` have other roles."""
+    """The column of stamps, or those that hold their parts. `taken` have other roles."""
     if options.time:
         return require_list(table.columns, options.time, table.label)
     columns = [name for name in table.columns if name not in taken]
     date, clock = find(columns, "date"), find(columns, "clock")
+    parts = stamp_parts.calendar_columns(columns)
+    if parts and date in (None, *parts) and re.fullmatch(r"\d\d?|Q\d|[A-Za-z]+", _typical(table, parts[1])):
+        whole = find(columns, "stamp")
+        if (whole is None or whole in parts) and not re.search(
+            r"\d[-/.]\d", _typical(table, date or parts[0])
+        ):
+            return parts
     if date and clock and _TIME_OF_DAY.fullmatch(_typical(table, clock)):
         return [date, clock]
     typed = (name for name in columns if table.frame.schema[name] in (pl.Date, pl.Datetime))
     leading = (name for name in columns[:1] if re.match(r"\d+[-/.]\d+[-/.]\d", _typical(table, name)))
     if name := find(columns, "stamp", "date") or next(typed, None) or next(leading, None):
-        return [name]
-    raise DataError(f"{table.label} has no column of stamps: name it with --time; {listing(table.columns)}")
+        hours = stamp_parts.clock_columns(columns)
+        return [name, *hours] if hours and _are_days_of_hours(table, name, hours[0]) else [name]
+    check_not_wide(table.columns, table.label)
+    raise DataError(
+        f"{table.label} has no column of stamps: name it with --time, or add one of dates or step numbers; "
+        f"{listing(table.columns)}"
+    )
+
+
+def _are_days_of_hours(table: Table, date: str, hour: str) -> bool:
+    """Whether `date` holds bare dates that `hour` divides, so that the hour is no mere input."""
+    if "hours" not in table.habits:
+        days = table.frame[date].cast(pl.String).str.replace(r"[ T]00:00(:00)?(\.0*)?$", "")
+        bare = days.str.contains(r"^\s*(\d{8}|\w+[-/.]\w+[-/.]\d+)\s*$").sum() > len(days) / 2
+        hours = table.frame[hour].cast(pl.String).str.contains(r"^\s*([01]?\d|2[0-4])(:\d\d)*\s*$")
+        divided = table.frame.select(date, hour).n_unique() > 2 * days.n_unique()
+        table.habits["hours"] = bare and divided and hours.sum() > len(days) / 2
+    return table.habits["hours"]
 
 
 def data_rows(table: Table, columns: Sequence[str], report: Report) -> Table:
     """The rows that have a stamp, with it in `STAMP`, yet to be parsed. Units, totals and footers go."""
     frame = table.frame
-    cells = frame[columns[0]]
-    if len(columns) > 1:
-        cells = cells.cast(pl.String).str.strip_chars().str.replace(r"[ T]00:00(:00)?(\.0*)?$", "")
-        clock = frame[columns[1]].cast(pl.String).str.strip_chars().fill_null("")
-        if clock.str.contains(r"^\d+$").any():
-            digits = 6 if clock.str.contains(r"^\d{5,6}$").any() else 4
-            clock = clock.str.zfill(digits).zip_with(clock.str.contains(r"^\d+$"), clock)
-        cells = cells + " " + clock
+    cells = stamp_parts.joined(table, columns) if len(columns) > 1 else frame[columns[0]]
     if isinstance(cells.dtype, pl.String | pl.Categorical | pl.Enum):
         cells = cells.cast(pl.String).str.strip_chars().str.replace_all("[\u00a0\u202f]", " ")
         keep = cells.str.contains(_STARTS_A_STAMP).fill_null(False)
@@ -71,17 +89,34 @@ def data_rows(table: Table, columns: Sequence[str], report: Report) -> Table:
 
 
 def parse(
-    table: Table, name: str, series: pl.Series, options: ReadOptions, report: Report, *, panel: bool = False
+    table: Table,
+    name: str,
+    series: pl.Series,
+    options: ReadOptions,
+    report: Report,
+    *,
+    panel: bool = False,
+    daily: bool | None = None,
 ) -> pl.Series:
-    """The stamps of `data_rows` in UTC, or a `panel`'s step numbers. `name` is their column, for messages."""
+    """The stamps of `data_rows` in UTC, or a `panel`'s step numbers. `name` is their column, for messages.
+
+    `daily` says whether the rows are a day or more apart, where too few of them may be there to show it.
+    """
     cells = table.frame[STAMP].alias(name)
     clock = _clock(table, cells, options)
     if panel and clock.steps is not None:
         report.note("times are step numbers")
         return clock.steps
-    if (dates := _dates(clock, options)) is not None:
+    if not clock.is_naive and not clock.is_utc:
+        _note_zone(clock, report)
+    if daily is None:
+        if not panel and table.habits.get("daily", True) and dates.end_in_a_live_row(clock.wall):
+            return clock.wall.dt.replace_time_zone("UTC")
+        # A file's last chunk may be too short to show it too.
+        daily = table.habits["daily"] = table.habits.get("daily", True) and dates.are_daily(clock.wall)
+    if daily and (days := dates.to_dates(clock, options, report)) is not None:
         report.note("stamps are dates")
-        return dates.dt.replace_time_zone("UTC")
+        return days.dt.replace_time_zone("UTC")
     if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
         return cells.dt.convert_time_zone("UTC").cast(UTC)
     zone = clock.zone or options.tz or "UTC"
@@ -96,6 +131,17 @@ def parse(
         )
     naive = clock.wall.set(stamps.is_not_null(), None)
     return stamps.fill_null(_localize(table, cells, naive, series, zone, options))
+
+
+def _note_zone(clock: Clock, report: Report) -> None:
+    if clock.zone:
+        report.zones.add(clock.zone)
+    if (instants := clock.instants()) is not None and clock.offset is not None:
+        report.offsets |= sample_offsets(instants, clock.offset)
+    elif clock.zone:
+        ends = clock.wall[[0, -1]]
+        instants = ends.dt.replace_time_zone(clock.zone, ambiguous="null", non_existent="null")
+        report.offsets |= sample_offsets(instants, ends.cast(pl.Int64) - instants.cast(pl.Int64))
 
 
 def _typical(table: Table, name: str) -> str:
@@ -114,29 +160,10 @@ def _clock(table: Table, cells: pl.Series, options: ReadOptions) -> Clock:
     wall = cells.dt.replace_time_zone(None) if zone else cells
     if wall.dtype != NAIVE:
         table.refuse(wall.cast(pl.Date).cast(pl.Int64).abs() > 106_000, cells, NOT_A_STAMP)
-    return Clock(wall.cast(NAIVE), zone=zone)
-
-
-def _dates(clock: Clock, options: ReadOptions) -> pl.Series | None:
-    """The stamps as dates, if they are a day or more apart: no zone may move a bar to another day."""
-    wall = clock.wall
-    for part in (wall.head(64), wall):
-        nanoseconds = part.cast(pl.Int64)
-        if (nanoseconds % DAY == 0).all():
-            continue
-        gaps = nanoseconds.unique().sort().diff().drop_nulls()
-        if (gaps < 22 * HOUR).any() or (gaps.is_empty() and part is wall):
-            return None
-        if part is wall and clock.zone == "UTC" and options.tz:
-            wall = (
-                wall.dt.replace_time_zone("UTC").dt.convert_time_zone(options.tz).dt.replace_time_zone(None)
-            )
-    # Midnight on the day that clocks go back may be written as 23:00 of the day before.
-    time_of_day = wall.cast(pl.Int64) % DAY
-    slipped = (time_of_day == 23 * HOUR) & (time_of_day == 0).any()
-    if ((time_of_day >= _EVENING) & ~slipped).any():
-        return None
-    return (wall.cast(pl.Int64) - time_of_day + slipped.cast(pl.Int64) * DAY).cast(NAIVE)
+    wall = wall.cast(NAIVE)
+    if zone in (None, "UTC"):
+        return Clock(wall, zone=zone)
+    return Clock(wall, wall.cast(pl.Int64) - cells.dt.epoch("ns"), zone)
 
 
 def _localize(

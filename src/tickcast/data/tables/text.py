@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tickcast.data.tables.compression import opened
+from tickcast.data.tables.compression import check_expansion, opened
 from tickcast.data.tables.layout import HEAD_LINES, MAX_LINE, Layout
 from tickcast.data.tables.table import ROW
 from tickcast.errors import DataError
@@ -19,11 +19,21 @@ _SURPLUS = " surplus"
 
 def chunks(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
     """The rows below the header as strings, with their line numbers in `ROW`."""
+    try:
+        yield from _chunks(path, layout)
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not all {layout.encoding} text: give its --encoding, or save it as UTF-8"
+        ) from error
+
+
+def _chunks(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
     line = layout.skip + 1
     with opened(path) as stream, io.TextIOWrapper(stream, layout.encoding) as text:
         for _ in range(layout.skip):
             text.readline()
         while block := text.read(BLOCK_CHARACTERS) + text.readline(MAX_LINE):
+            check_expansion(path, stream.tell())
             # A quoted cell may hold line ends.
             quotes, rest = block.count('"'), list[str]()
             while quotes % 2 and len(rest) < HEAD_LINES and (more := text.readline(MAX_LINE)):
