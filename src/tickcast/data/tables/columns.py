@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from tickcast.data.frames import PRICES
 from tickcast.errors import DataError
@@ -44,6 +45,7 @@ _DATE_AS_NAME = re.compile(r"(?i)\d+([-/.])\d+\1\d|\d{4}[-/ ]?[qmw]\d|\d{4}-\d\d
 _BAR_WORD = re.compile(r"(.*?)(open|high|low|close|last|volume)(.*)")
 
 
+@lru_cache(1 << 15)
 def key(name: str) -> str:
     """A column's name without case, punctuation, a leading number or a unit in brackets.
 
