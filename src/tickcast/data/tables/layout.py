@@ -81,7 +81,7 @@ def _encoding(head: bytes) -> str | None:
     # The few letters in a table of figures are no guide to a language, and get valid UTF-8 taken for another
     # encoding. With the least sample to judge, the library goes by which encoding decodes the whole head.
     match = from_bytes(head, steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
-    return match and match.encoding
+    return None if match is None else match.encoding
 
 
 def _separator(path: Path, lines: list[str]) -> str:

@@ -71,7 +71,7 @@ def _time_of_day(table: Table, clock: pl.Series) -> pl.Series:
     whole = clock.str.contains(r"^\d+$")
     if not whole.any():
         return clock
-    widest = max(table.habits.get("clock", 0), clock.filter(whole).str.len_bytes().max())
+    widest = max(table.habits.get("clock", 0), clock.filter(whole).str.len_bytes().to_numpy().max())
     table.habits["clock"] = widest
     if widest > 2:
         return clock.str.zfill(6 if widest > 4 else 4).zip_with(whole, clock)
