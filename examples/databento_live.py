@@ -26,6 +26,8 @@ def main() -> None:
     low, high = stream.levels.index(0.05), stream.levels.index(0.95)
 
     def show(record: databento.DBNRecord) -> None:
+        if isinstance(record, databento.ErrorMsg):
+            client.stop()  # the gateway stays open after some errors, such as an unknown symbol
         for update in stream.on_record(record):
             if update.quantiles is not None:
                 band = update.quantiles[0]

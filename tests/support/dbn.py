@@ -29,22 +29,25 @@ def header(schema, ids, stype="parent", dataset="GLBX.MDP3", start=0, **options)
         for symbol, spans in ids.items()
     ]
     schema, stype = schema and dbn.Schema(schema), stype and dbn.SType(stype)
-    return dbn.Metadata(dataset, start, stype, dbn.SType.INSTRUMENT_ID, schema, mappings=mappings, **options)
+    stype_out = dbn.SType(options.pop("stype_out", "instrument_id"))
+    return dbn.Metadata(dataset, start, stype, stype_out, schema, mappings=mappings, **options)
 
 
 def fixed(price):
     return dbn.UNDEF_PRICE if price is None else round(price * SCALE)
 
 
-def bar(number, time, price, volume=1, rtype=dbn.RType.OHLCV_1M):
+def bar(number, time, price, volume=1, rtype=dbn.RType.OHLCV_1M, publisher=1):
     """`price` is one price, or open, high, low and close."""
     prices = price if isinstance(price, tuple) else (price,) * 4
-    return dbn.OHLCVMsg(rtype, 1, number, parse_time(time), *map(fixed, prices), int(volume))
+    return dbn.OHLCVMsg(rtype, publisher, number, parse_time(time), *map(fixed, prices), int(volume))
 
 
-def trade(number, time, price, size=1, side="B"):
+def trade(number, time, price, size=1, side="B", publisher=1):
     time = parse_time(time)
-    return dbn.TradeMsg(1, number, time - 999, fixed(price), size, dbn.Action.TRADE, dbn.Side(side), 0, time)
+    return dbn.TradeMsg(
+        publisher, number, time - 999, fixed(price), size, dbn.Action.TRADE, dbn.Side(side), 0, time
+    )
 
 
 def mapping(number, requested, raw, time=0):
@@ -55,6 +58,10 @@ def mapping(number, requested, raw, time=0):
 
 def heartbeat(time):
     return dbn.SystemMsg(time, "Heartbeat", dbn.SystemCode.HEARTBEAT)
+
+
+def system(time, text, code):
+    return dbn.SystemMsg(time, text, getattr(dbn.SystemCode, code))
 
 
 def encode(*items):

@@ -9,7 +9,8 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
 from threading import Event
 from typing import Any
 
@@ -22,6 +23,8 @@ from tickcast.live.messages import log
 
 KEY_VARIABLE = "DATABENTO_API_KEY"
 HEARTBEAT_SECONDS = 5  # the least that the gateway allows; it bounds the wait for a quiet market's last bar
+SILENCE_SECONDS = 15  # the client's own limit does not start until it has had a record
+POLL_SECONDS = 0.1
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 30
 REPLAY_WINDOW = 23 * HOUR  # the gateway keeps 24
 ALL_AVAILABLE = 0
@@ -77,17 +80,42 @@ def replay_start(resume_time: int | None, now: int) -> int:
 
 
 class _Relay(io.RawIOBase):
-    """Passes on the DBN that the client would write to a file."""
+    """Passes on the DBN that the client would write to a file. `heard` is when it last did."""
 
     def __init__(self, send: Callable[[bytes], None]) -> None:
-        self._send = send
+        self._send, self.heard = send, inf
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        self._send(data)
+        self.heard = inf  # waiting for a slow reader is no silence of the gateway's
+        try:
+            self._send(data)
+        finally:
+            self.heard = time.monotonic()
         return len(data)
+
+
+@dataclass
+class _Errors:
+    """What the gateway complains of in one session. `unresolved` symbols are enough to end it."""
+
+    unresolved: int
+    messages: list[ErrorMsg] = field(default_factory=list)
+
+    def note(self, record: Any) -> None:
+        if isinstance(record, ErrorMsg):
+            self.messages.append(record)
+
+    def having(self, *codes: Any) -> list[str]:
+        return [message.err for message in self.messages if message.code in codes]
+
+    @property
+    def hopeless(self) -> list[str]:
+        """The errors after which the session is of no use. The gateway may leave it open."""
+        symbols = self.having(ErrorCode.SYMBOL_RESOLUTION_FAILED)
+        return self.having(*_HOPELESS) + (symbols if len(symbols) >= self.unresolved else [])
 
 
 def relay(
@@ -97,48 +125,66 @@ def relay(
     stop: Event,
 ) -> None:
     """Send each connection's DBN stream on until `stop`. Raises if trying again cannot help."""
-    delay, connected, start_refused = FIRST_RETRY_SECONDS, False, False
+    delay, reached, subscribed, start_refused = FIRST_RETRY_SECONDS, False, False, False
     while not stop.is_set():
-        client, errors, began = subscription.client(), list[ErrorMsg](), time.monotonic()
+        client, stream, began = subscription.client(), _Relay(send), time.monotonic()
+        # At first an unknown symbol is a typo. Later it has expired, which must not stop the others.
+        errors = _Errors(len(subscription.symbols) if subscribed else 1)
+        client.add_stream(stream)
+        client.add_callback(errors.note)
         start = ALL_AVAILABLE if start_refused else replay_start(resume_time(), time.time_ns())
-        cause = _session(client, subscription, start, send, errors)
-        if isinstance(cause, ConnectionError) and not connected:
+        cause = _subscribe(client, subscription, start) or _run(client, stream, errors, stop)
+        if isinstance(cause, ConnectionError) and not reached:
             raise DataError(f"cannot reach the gateway: {cause}")
-        connected = True
-        start_refused = start != ALL_AVAILABLE and any(error.code in _START_REFUSED for error in errors)
-        if not start_refused and (hopeless := [error.err for error in errors if error.code in _HOPELESS]):
-            raise DataError(f"the gateway ended the session: {'; '.join(hopeless)}")
+        reached, subscribed = True, subscribed or bool(client.symbology_map)
+        start_refused = start != ALL_AVAILABLE and bool(errors.having(*_START_REFUSED))
+        if errors.hopeless and not start_refused:
+            raise DataError(f"the gateway refused the subscription: {'; '.join(errors.hopeless)}")
         if time.monotonic() - began > LONGEST_RETRY_SECONDS:
             delay = FIRST_RETRY_SECONDS
-        log.warning("the connection ended (%s); trying again in %d s", cause, delay)
+        if not stop.is_set():
+            log.warning("the connection ended (%s); trying again in %d s", cause, delay)
         stop.wait(delay)
         delay = min(2 * delay, LONGEST_RETRY_SECONDS)
 
 
-def _session(
-    client: Any, subscription: Subscription, start: int, send: Callable[[bytes], None], errors: list[ErrorMsg]
-) -> Exception | str:
-    """Run one connection to its end, and give the reason: a `ConnectionError` if it never opened."""
+def _subscribe(client: Any, subscription: Subscription, start: int) -> Exception | None:
+    """Connect and subscribe, or give a reason that may pass: a `ConnectionError` if nothing answered."""
     from databento import BentoError
 
-    client.add_stream(_Relay(send))
-    client.add_callback(lambda record: errors.append(record) if isinstance(record, ErrorMsg) else None)
     try:
         for stype in dict.fromkeys(map(symbol_type, subscription.symbols)):
             symbols = [symbol for symbol in subscription.symbols if symbol_type(symbol) == stype]
             client.subscribe(subscription.dataset, subscription.schema, symbols, stype, start)
     except ValueError as error:
+        client.terminate()
         raise ConfigError(f"cannot subscribe: {error}") from None
     except BentoError as error:
-        # The client has one error type, and only its own two messages stand for a network fault.
+        # The client has one error type, and a refused login has no code: only the words tell them apart.
         if str(error).startswith(("Connection to", "Authentication with")):
             return ConnectionError(error)
+        if "connection limit" in str(error):
+            return error
         raise ConfigError(f"the gateway refused the key in {KEY_VARIABLE}: {error}") from None
     log.info("subscribed to %s %s", subscription.schema, " ".join(subscription.symbols))
+    return None
+
+
+def _run(client: Any, stream: _Relay, errors: _Errors, stop: Event) -> Exception | str:
+    """Run a session until it ends, falls silent or is hopeless. Close its socket, and give the reason."""
+    from databento import BentoError
+
+    stream.heard, cause = time.monotonic(), "closed by the gateway"
+    with suppress(ValueError):  # the gateway has closed already, and the last call says why
+        client.start()
+    while client.is_connected() and not errors.hopeless and not stop.wait(POLL_SECONDS):
+        if time.monotonic() - stream.heard > SILENCE_SECONDS:
+            cause = f"nothing came for {SILENCE_SECONDS} s"
+            break
+    # After its own timeout the client counts as stopped, and `client.stop` would leave the socket open.
+    client._session.stop()
     try:
-        with suppress(ValueError):  # the gateway has closed already, and the next call says why
-            client.start()
-        client.block_for_close()
+        client.block_for_close(SILENCE_SECONDS)
     except BentoError as error:
         return error
-    return "closed by the gateway"
+    return cause

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tickcast.data.bars.builder import BarBuilder
-from tickcast.data.bars.layout import CONTRACT, SERIES, blank_rows, join_rows
+from tickcast.data.bars.layout import CONTRACT, ROW, SERIES, blank_rows, join_rows
 from tickcast.data.bars.ticks import set_prices
 from tickcast.data.options import DAY, HOUR, MINUTE, parse_time
 from tickcast.data.symbols import identify
@@ -62,7 +62,7 @@ def test_damaged_state_is_refused_or_stays_in_bounds(trades):
 
 
 def test_state_holds_the_layouts_that_snapshots_have():
-    assert (CONTRACT.itemsize, SERIES.itemsize) == (184, 144), "changing these needs a new format version"
+    assert (CONTRACT.itemsize, SERIES.itemsize, ROW.itemsize) == (192, 152, 112), "a change needs a migration"
 
 
 def test_unknown_contracts_never_reach_compiled_code(trades):

@@ -221,3 +221,35 @@ def test_each_format_file_matches_the_library_or_names_its_schema(shared_data):
         else:
             mid = (theirs["bid_px_00"] + theirs["ask_px_00"]) / 2
             np.testing.assert_array_equal(frame["close"], mid[-len(frame) :])
+
+
+@pytest.mark.parametrize("place", [1, 100, 400])
+def test_one_absurd_back_month_volume_does_not_roll(tmp_path, place):
+    head, records = header("ohlcv-1m", ZN_IDS), zn_roll()
+    clean = read(write(tmp_path / "clean.dbn", head, *records))
+    place += 3  # past the first bar, which has no earlier volume to be judged by
+    records[place] = bar(ZN_IDS["ZNM5"], records[place].ts_event, 110, 10**9)
+    assert_frame_equal(read(write(tmp_path / "dirty.dbn", head, *records)), clean)
+
+
+@pytest.mark.parametrize(
+    ("back", "contracts"),
+    [((1, 1, 10**9, 1, 1), "HHHHH"), ((1, 1, 150, 150, 150), "HHHMM"), ((1, 999, 999, 999, 1), "HHHMM")],
+)
+def test_daily_bars_roll_on_a_surge_only_if_it_lasts(tmp_path, back, contracts):
+    monday = parse_time("2025-02-24")
+    records = [
+        bar(number, monday + day * DAY, 110, volume, dbn.RType.OHLCV_1D)
+        for day, behind in enumerate(back)
+        for number, volume in ((11, 100), (22, behind))
+    ]
+    frame = read(write(tmp_path / "d.dbn", header("ohlcv-1d", ZN_IDS), *records))
+    assert "".join(name[2] for name in frame["contract"]) == contracts
+
+
+def test_a_wrong_stamp_does_not_let_a_later_file_overtake(tmp_path, monkeypatch):
+    monkeypatch.setattr("tickcast.data.databento.files.BLOCK_BYTES", 4096)
+    head, records = header("ohlcv-1m", ZN_IDS), zn_roll()
+    first = write(tmp_path / "1.dbn", head, *records[:30], bar(11, NOON + 300 * DAY, 1), *records[30:600])
+    second = write(tmp_path / "2.dbn", head, *records[600:])
+    assert_frame_equal(read(first, second), read(write(tmp_path / "all.dbn", head, *records)))

@@ -75,3 +75,14 @@ def test_dbn_is_known_by_its_bytes(tmp_path):
     assert is_dbn(write(tmp_path / "a", HEADER))
     assert is_dbn(write(tmp_path / "a.zst", HEADER))
     assert not is_dbn(write(tmp_path / "a.csv.zst", b"DBN,time\n"))
+
+
+def test_a_file_that_expands_beyond_reason_is_refused_early():
+    compressor, block, taken = zstd.ZstdCompressor(), bytes(RECORDS[0]) * 20_000, 0
+    data = b"".join(
+        [compressor.compress(HEADER), *map(compressor.compress, [block] * 100), compressor.flush()]
+    )
+    with pytest.raises(DataError, match="expands to over 256 times"):
+        for item in Framer("x").feed(data):
+            taken += len(item.data) if isinstance(item, Run) else 0
+    assert taken < 25 << 20

@@ -1,12 +1,13 @@
 """Runs the builder over a whole input, and gives the frame and the account of what was dropped."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from tickcast.data.bars.builder import BarBuilder
-from tickcast.data.bars.layout import LONG_AGO, Fate, Records
+from tickcast.data.bars.layout import LONG_AGO, NEVER, Fate, Records
+from tickcast.data.bars.screen import REFUTED, StampScreen
 from tickcast.data.bars.ticks import Column
 from tickcast.data.frames import PRICES, UTC
 from tickcast.data.options import format_time
@@ -22,6 +23,8 @@ _DROPPED = {
     Fate.DUPLICATE: "that repeat the one before",
     Fate.CONFLICT: "that conflict with another for the same stamp",
     Fate.LATE: "that are out of time order",
+    Fate.OFF_GRID: "stamped off the grid of their size",
+    Fate.OFF_MARKET: "of off-market (XOFF) publishers",
 }
 
 
@@ -38,10 +41,23 @@ class Assembly:
         self._columns: dict[str, list[Column]] = {
             name: [] for name in ("time", *PRICES, "volume", "contract", *extra)
         }
-        self._fates = np.zeros(len(Fate), np.int64)
+        self._fates, self._refuted = np.zeros(len(Fate), np.int64), 0
 
     def __len__(self) -> int:
         return sum(map(len, self._columns["time"]))
+
+    def screened(self, chunks: Iterable[Records | None]) -> Iterator[Records]:
+        """One file's chunks, without rows whose stamps are refuted. None parts one stream from the next."""
+        screen = StampScreen(self.builder.interval)
+        for rows in chunks:
+            if rows is None:
+                yield screen.confirm(NEVER)
+                screen = StampScreen(self.builder.interval)
+            else:
+                passed, refuted = screen.sift(rows)
+                self._refuted += len(refuted)
+                yield passed
+        yield screen.confirm(NEVER)
 
     def take(self, chunks: Iterable[Records]) -> None:
         """Feed chunks of rows, each in time order."""
@@ -55,8 +71,8 @@ class Assembly:
                 instrument = self.builder.instruments[row["contract"]]
                 raise DataError(
                     f"{instrument.contract or instrument.series} has different bars for "
-                    f"{format_time(row['time'])}, from downloads that disagree or from several venues: "
-                    "choose with --keep first or --keep last, or read trades, which add up across venues"
+                    f"{format_time(row['time'])}, from downloads that disagree or are of different datasets: "
+                    "choose with --keep first or --keep last"
                 )
             self._add(bars)
             self._fates += counts
@@ -69,11 +85,14 @@ class Assembly:
         """The market frame. If there are none, the error calls the input `what`."""
         unfinished, held = self.builder.unfinished()
         dropped = {f"{self._noun} {why}": int(self._fates[fate]) for fate, why in _DROPPED.items()}
+        dropped[f"{self._noun} {REFUTED}"] = self._refuted
         behind = int(self._fates[Fate.TAKEN]) - self.builder.rows_used - held
         dropped[f"{self._noun} of contracts other than the front month"] = behind
         dropped["unfinished last bars"] = unfinished
         for reason, count in dropped.items():
             self._report.drop(reason, count)
+        if merged := int(self._fates[Fate.MERGED]):
+            self._report.note(f"merged {merged:,} {self._noun} into those of other venues")
         if not len(self):
             causes = "; ".join(f"dropped {count:,} {reason}" for reason, count in dropped.items() if count)
             hint = "it holds no trade, so use ohlcv-1m or trades, or bbo-1s for bars of the mid price"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tickcast.data.bars.kernel import feed_rows
 from tickcast.data.bars.layout import CLOCK, CONTRACT, LONG_AGO, NEVER, ROW, SERIES, Fate, Records, blank_rows
 from tickcast.data.bars.rolls import UNKNOWN_VOLUME
+from tickcast.data.bars.venues import merge_venues
 from tickcast.data.options import DAY, HOUR, SECOND, format_interval, parse_time
 from tickcast.data.symbols import Instrument, Session
 from tickcast.errors import ConfigError, DataError, ModelError
@@ -23,6 +24,7 @@ EARLIEST, LATEST = parse_time("1680-01-01"), parse_time("2260-01-01")
 
 # These fields follow from the instruments' names, and index memory: a snapshot never supplies them.
 _DERIVED = frozenset({"series", "sibling", "rank", "follow", "first", "size", "session", "parent"})
+_LAST_FATE = max(Fate).value
 
 
 def check_fit(span: int, interval: int, what: str) -> None:
@@ -61,6 +63,8 @@ class BarBuilder:
         self._covered = range(0)
         self._origins = 0
         self.interval = interval
+        # For sources with no symbols: the series that each id last stood for, and on which day.
+        self.nameless: dict[int, tuple[str, int]] = {}
 
     @property
     def due(self) -> int:
@@ -123,13 +127,20 @@ class BarBuilder:
         return self._series[index]
 
     def feed(self, rows: Records) -> tuple[Records, NDArray[np.uint8]]:
-        """The bars that `rows` finish, and the `Fate` of each row."""
+        """The bars that `rows` finish, and the `Fate` of each row. A bar's venues must come in one call."""
+        return self._run(self._checked(rows), LONG_AGO, False)
+
+    def preview(self, rows: Records) -> Records:
+        """The bars that `rows` would finish. The builder stays as it is."""
+        return self._run(self._checked(rows), LONG_AGO, False, lasting=False)[0]
+
+    def _checked(self, rows: Records) -> Records:
         rows = np.ascontiguousarray(rows, ROW)
         if len(rows):
             self._cover(int(rows["time"].min()), int(rows["time"].max()))
-            if not -max(Fate) <= rows["contract"].min() <= rows["contract"].max() < len(self.instruments):
+            if not -_LAST_FATE <= rows["contract"].min() <= rows["contract"].max() < len(self.instruments):
                 raise DataError("a row names a contract that the bar builder was never given")
-        return self._run(rows, LONG_AGO, False)
+        return merge_venues(rows) if np.count_nonzero(rows["venue"]) else rows
 
     def advance(self, time: int) -> Records:
         """The bars that end by `time`."""
@@ -152,10 +163,14 @@ class BarBuilder:
             series["front"] = series["chosen"] = row["contract"][0]
             series["reference"], series["heard"], series["missed"] = -1.0, stamp, 0.0
 
-    def _run(self, rows: Records, until: int, final: bool) -> tuple[Records, NDArray[np.uint8]]:
+    def _run(
+        self, rows: Records, until: int, final: bool, lasting: bool = True
+    ) -> tuple[Records, NDArray[np.uint8]]:
         fates, out = np.empty(len(rows), np.uint8), np.empty(len(rows) + len(self._series_indexes), ROW)
-        state = (self._series, self._contracts, self._waiting, self._clock, self._day_starts)
-        count = feed_rows(rows, until, final, *state, fates, out)
+        state = (self._series, self._contracts, self._waiting, self._clock)
+        count = feed_rows(
+            rows, until, final, *(state if lasting else map(np.copy, state)), self._day_starts, fates, out
+        )
         # A view would keep a whole chunk of ticks' worth of memory alive.
         return out[:count] if 2 * count > len(out) else out[:count].copy(), fates
 

@@ -183,7 +183,7 @@ def feed_rows(
     clock.emitted = 0
     for i in range(len(rows)):
         row = rows[i]
-        if row.contract != -Fate.UNDEFINED.value:
+        if row.contract >= -Fate.UNMAPPED.value:  # the others have no stamp to go by
             clock.reach = max(clock.reach, row.time + row.span)
             if row.time >= clock.due:
                 _close(row.time, False, all_series, contracts, waiting, clock, out)

@@ -25,13 +25,16 @@ class Source:
 
     def refill(self) -> None:
         """Read on while few rows are held, or all share a stamp and so cannot be released."""
-        while not self.ended and (len(self.held) < self.refill_below or self.held["time"][0] == self.reach):
+        parts, count = [self.held] if len(self.held) else [], len(self.held)
+        while not self.ended and (count < self.refill_below or parts[0]["time"][0] == parts[-1]["time"][-1]):
             chunk = next(self.chunks, None)
             if chunk is None:
                 self.ended = True
             elif len(chunk):
-                self.held = in_order(join_rows([self.held, chunk]) if len(self.held) else chunk)
-                self.refill_below = len(chunk) // 2 + 1
+                parts.append(chunk)
+                count, self.refill_below = count + len(chunk), len(chunk) // 2 + 1
+        if count > len(self.held):
+            self.held = in_order(join_rows(parts))
 
     def release(self, before: int) -> Records:
         """Give up the held rows that precede `before`."""

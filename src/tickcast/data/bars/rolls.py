@@ -14,7 +14,21 @@ from tickcast.data.options import DAY, MINUTE
 STALE_AFTER = 5 * DAY
 SILENCE = 30 * MINUTE
 SHARE_TO_STAND_IN = 0.05
+SPIKE = 4.0
 UNKNOWN_VOLUME = -0.5  # of a day that is known by its front month alone; any trade outweighs it
+
+
+@kernel
+def _day_volume(series: Any, contracts: Any, index: int) -> float:
+    """A contract's volume today. That of a back month is without a lone spike, which may be a bad record.
+
+    A spike is a row far heavier than any of yesterday's or the front month's. If it was right, it is
+    no spike the next day, so it delays a roll by one day at most.
+    """
+    contract, usual = contracts[index], series.peak
+    if series.front >= 0 and contracts[series.front].day == series.day:
+        usual = max(usual, contracts[series.front].largest)
+    return contract.traded - contract.largest if 0 < SPIKE * usual < contract.largest else contract.traded
 
 
 @kernel
@@ -24,7 +38,7 @@ def most_traded(series: Any, contracts: Any, whole_day: bool) -> int:
     index = series.first
     while index >= 0:
         contract = contracts[index]
-        weight = contract.traded if whole_day else contract.weight
+        weight = _day_volume(series, contracts, index) if whole_day else contract.weight
         if contract.day == series.day if whole_day else has_bar(series, contract):
             ahead = best < 0 or weight > most
             if not ahead and weight == most and best != series.front:
@@ -51,6 +65,11 @@ def begin_day(series: Any, contracts: Any, time: int) -> None:
     elif leader >= 0:
         series.front, series.reference = leader, contracts[leader].traded
     series.chosen, series.heard, series.missed = series.front, time, 0.0
+    series.peak, index = 0.0, series.first
+    while index >= 0:
+        if contracts[index].day == series.day:
+            series.peak = max(series.peak, contracts[index].largest)
+        index = contracts[index].sibling
 
 
 @kernel
@@ -58,8 +77,9 @@ def count_trade(series: Any, contracts: Any, row: Any) -> None:
     """Add a priced row to the volumes that decide the front month."""
     contract = contracts[row.contract]
     if contract.day != series.day:
-        contract.day, contract.traded = series.day, 0.0
+        contract.day, contract.traded, contract.largest = series.day, 0.0, 0.0
     contract.traded += row.weight
+    contract.largest = max(contract.largest, row.weight)
     series.overlapped |= series.latest >= 0 and series.latest != row.contract
     series.latest = row.contract
     alone = series.size == 1 and not series.parent

@@ -27,7 +27,7 @@ def set_book(rows: Records, bid: Column, ask: Column, bid_size: Column, ask_size
     return np.where(np.isnan(spread), np.nan, (bid + ask) / 2)
 
 
-def mark_undefined(rows: Records, undefined: Column) -> None:
+def mark_undefined(rows: Records, undefined: Column, fate: Fate = Fate.UNDEFINED) -> None:
     """Have the builder drop these rows, unless it would anyway."""
     if undefined.any():
-        rows["contract"][undefined & (rows["contract"] >= 0)] = -Fate.UNDEFINED
+        rows["contract"][undefined & (rows["contract"] >= 0)] = -fate

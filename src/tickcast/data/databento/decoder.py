@@ -37,7 +37,7 @@ class Decoder:
         parent = metadata.stype_in == SType.PARENT
         self.symbology = Symbology(self.builder, trades_futures(metadata.dataset), parent)
         try:
-            self.symbology.add_dated(metadata.mappings)
+            self.symbology.add_dated(metadata.mappings, metadata.stype_in == SType.INSTRUMENT_ID)
         except DataError:
             raise
         except ValueError as error:

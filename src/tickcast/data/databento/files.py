@@ -32,22 +32,41 @@ class Preview(NamedTuple):
     first: int
 
 
-def read_dbn(paths: Sequence[Path], interval: int | None, report: Report, keep: str | None = None) -> Built:
+class Ending(NamedTuple):
+    """How far a request's records are complete, and whether a limit on their number may have cut them."""
+
+    complete_until: int
+    is_sample: bool
+
+
+def read_dbn(
+    paths: Sequence[Path],
+    interval: int | None,
+    report: Report,
+    keep: str | None = None,
+    zone: str | None = None,
+) -> Built:
     """Bars of `interval` ns from DBN files in any order, which may overlap.
 
     By default bars keep their size, and ticks give 1-minute bars. `keep` settles bars that conflict.
+    Days end at midnight in `zone`, or UTC, unless the dataset is one of futures or US shares.
     """
-    previews, schema, builder = plan([_preview(path) for path in paths], interval, report)
+    previews, schema, builder = plan([_preview(path) for path in paths], interval, report, zone)
     block = min(BLOCK_BYTES, max(SMALLEST_BLOCK, SHARED_BYTES // len(previews)))
-    endings: list[tuple[int, bool]] = []
-    sources = [Source(p.first, _rows(Path(p.path), block, builder, report, endings)) for p in previews]
+    endings: list[Ending] = []
     assembly = Assembly(builder, "bars" if schema.is_bars else "records", schema.book, report, keep)
-    assembly.take(merged(sources))
-    assembly.close(max(end for end, _ in endings))
-    if not len(assembly) and all(is_sample for _, is_sample in endings):
-        assembly.close(NEVER)
-        report.keep("unfinished bars of a sample, which its limit on records cut short", len(assembly))
+    chunks = (assembly.screened(_rows(Path(p.path), block, builder, report, endings)) for p in previews)
+    assembly.take(merged([Source(p.first, rows) for p, rows in zip(previews, chunks, strict=True)]))
+    close(assembly, endings, report)
     return Built(assembly.finish(describe(previews)), builder)
+
+
+def close(assembly: Assembly, endings: Sequence[Ending], report: Report) -> None:
+    """Close the bars that the requests cover. Samples that would give no bar give their unfinished ones."""
+    assembly.close(max(ending.complete_until for ending in endings))
+    if not len(assembly) and all(ending.is_sample for ending in endings):
+        assembly.close(NEVER)
+        report.keep("unfinished bars of a sample that ends inside its first bar", len(assembly))
 
 
 def describe(previews: Sequence[Preview]) -> str:
@@ -57,7 +76,7 @@ def describe(previews: Sequence[Preview]) -> str:
 
 
 def plan(
-    previews: Sequence[Preview], interval: int | None, report: Report
+    previews: Sequence[Preview], interval: int | None, report: Report, zone: str | None = None
 ) -> tuple[list[Preview], Schema, BarBuilder]:
     """The files that carry prices, their one schema, and a builder for it."""
     usable = [preview for preview in previews if preview.schema]
@@ -71,7 +90,7 @@ def plan(
     for preview in previews:
         if not preview.schema:
             report.note(f"skipped {describe([preview])}: it holds no records that give bars")
-    builder = BarBuilder(interval or schema.natural_interval)
+    builder = BarBuilder(interval or schema.natural_interval, zone)
     check_fit(schema.period or 1, builder.interval, describe(usable))
     files = "1 file" if len(usable) == 1 else f"{len(usable):,} files"
     basis = " of the mid price" if schema.period and not schema.is_bars else ""
@@ -108,13 +127,14 @@ def _preview(path: Path) -> Preview:
 
 
 def _rows(
-    path: Path, block: int, builder: BarBuilder, report: Report, endings: list[tuple[int, bool]]
-) -> Iterator[Records]:
+    path: Path, block: int, builder: BarBuilder, report: Report, endings: list[Ending]
+) -> Iterator[Records | None]:
     decoder = Decoder(builder, str(path))
     for item in _frames(path, block):
         if not isinstance(item, Run):
             if decoder.metadata:
-                endings.append((decoder.complete_until, decoder.is_sample))
+                endings.append(Ending(decoder.complete_until, decoder.is_sample))
+                yield None
             schema = decoder.schema
             decoder.begin(item)
             decoder.schema = schema  # one file gives one set of columns
@@ -123,6 +143,6 @@ def _rows(
                 decoder.map_symbol(message)
         elif item.rtype not in CONTROL_RTYPES and (rows := decoder.rows(item)) is not None:
             yield rows
-    endings.append((decoder.complete_until, decoder.is_sample))
+    endings.append(Ending(decoder.complete_until, decoder.is_sample))
     for name, count in decoder.ignored.items():
         report.drop(f"{name} records, since only one schema is used", count)

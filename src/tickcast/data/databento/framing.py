@@ -20,6 +20,8 @@ PREFIX_BYTES = 8  # the magic, a version, and the length of the rest of the head
 _HEADER = re.compile(rb"DBN[\x01-\x03]...\x00", re.DOTALL)  # as after a connection that broke mid-record
 RECORD_HEADER_BYTES = 16
 LENGTH_UNIT = 4
+# Market data shrinks far less. Past this, a small file could stand for more records than memory holds.
+MAX_EXPANSION, FREE_EXPANSION_BYTES = 256, 1 << 24
 RTYPE_NAMES = {int(rtype): str(rtype) for rtype in RType.variants()} | {
     int(RType.MBP_0): "trades",
     int(RType.INSTRUMENT_DEF): "definition",
@@ -61,6 +63,7 @@ class Framer:
         self._held = 0
         self._needed = 0
         self._started = False
+        self._allowance = FREE_EXPANSION_BYTES
 
     def feed(self, data: bytes) -> Iterator[Metadata | Run]:
         """The headers and records that `data` completes."""
@@ -86,6 +89,7 @@ class Framer:
             raise DataError(f"{self.name} is truncated: it ends {self._held} bytes into a record")
 
     def _decompress(self, data: bytes) -> Iterator[bytes]:
+        self._allowance += MAX_EXPANSION * len(data)
         while data or (self._frame and not self._frame.needs_input):
             frame = self._frame = self._frame or zstd.ZstdDecompressor()
             try:
@@ -93,6 +97,12 @@ class Framer:
             except zstd.ZstdError as error:
                 raise DataError(f"{self.name} is damaged or truncated: {error}") from error
             data, self._frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+            self._allowance -= len(plain)
+            if self._allowance < 0:
+                raise DataError(
+                    f"{self.name} expands to over {MAX_EXPANSION} times its size, which market data does "
+                    "not: if it is sound, decompress it first"
+                )
             yield plain
 
     def _split(self) -> Iterator[Metadata | Run]:

@@ -9,14 +9,16 @@ import numpy as np
 from databento_dbn import RType
 
 from tickcast.data.bars.builder import LATEST
-from tickcast.data.bars.layout import Records, blank_rows
+from tickcast.data.bars.layout import Fate, Records, blank_rows
 from tickcast.data.bars.ticks import Column, mark_undefined, set_book, set_prices
 from tickcast.data.databento.framing import RTYPE_NAMES, Run
+from tickcast.data.databento.publishers import VENUES
 from tickcast.data.frames import BOOK, PRICES
 from tickcast.data.options import DAY, HOUR, MINUTE, SECOND
 from tickcast.errors import DataError
 
 _FIRST_TIME = 1  # Databento writes an unknown time as 0, or as the largest number
+_END_OF_DAY = int(RType.OHLCV_EOD)
 
 
 class Columns(Protocol):
@@ -132,7 +134,14 @@ def to_rows(schema: Schema, columns: Columns, contracts: Column, origin: int) ->
         set_prices(rows, np.where(is_trade, _price(columns["price"]), np.nan), size)
         rows["signed_volume"] = ((side == ord("B")).astype(np.float64) - (side == ord("A"))) * size
         undefined |= is_trade & np.isnan(rows["close"])
+    venues = VENUES.take(columns["publisher_id"], mode="clip")
+    if np.count_nonzero(venues):
+        mark_undefined(rows, venues < 0, Fate.OFF_MARKET)
+        if schema.period and schema.message is not dbn.CBBOMsg:  # events add up, and a CBBO is of all venues
+            rows["venue"] = np.maximum(venues, 0)
     mark_undefined(rows, undefined)
+    if schema.is_bars and schema.rtype != _END_OF_DAY:
+        mark_undefined(rows, times % schema.period != 0, Fate.OFF_GRID)
     return rows
 
 

@@ -1,7 +1,7 @@
 """Databento's instrument ids to the builder's contracts. Ids are reused, so a mapping holds for dates."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,17 @@ import numpy as np
 from tickcast.data.bars.builder import BarBuilder
 from tickcast.data.bars.layout import Fate
 from tickcast.data.bars.ticks import Column
+from tickcast.data.databento.publishers import trades_futures
 from tickcast.data.options import DAY, EPOCH
 from tickcast.data.symbols import identify, is_continuous
 from tickcast.errors import DataError
 
-FUTURES_VENUES = frozenset({"GLBX", "IFEU", "IFUS", "IFLL", "NDEX", "XEUR", "XEEE", "XCBF"})
 _DAY_BITS = 17
 _FEW = 256
 _MAX_REMEMBERED = 1 << 16
+_LONGEST_PAUSE_DAYS = 7
 
-
-def trades_futures(dataset: str) -> bool | None:
-    """Whether a dataset such as GLBX.MDP3 holds futures. The others hold US shares and options."""
-    return dataset.partition(".")[0] in FUTURES_VENUES if dataset else None
+__all__ = ["Symbology", "trades_futures"]
 
 
 class Symbology(dict[int, int]):
@@ -47,12 +45,16 @@ class Symbology(dict[int, int]):
                 instrument = identify(symbol, contract=raw) or instrument
         return self.builder.add(instrument)
 
-    def add_dated(self, mappings: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
-        """Take a header's mappings: for each symbol, intervals of `start_date`, `end_date` and `symbol`."""
+    def add_dated(self, mappings: Mapping[str, Iterable[Mapping[str, Any]]], by_id: bool = False) -> None:
+        """Take a header's mappings: for each symbol, intervals of `start_date`, `end_date` and `symbol`.
+
+        They lead from symbols to ids, or the other way if the request was `by_id`. A ticker may be a number.
+        """
         for key in sorted(mappings):
             for interval in mappings[key]:
-                symbol, number = (interval["symbol"], key) if key.isdecimal() else (key, interval["symbol"])
-                if symbol and number.isdecimal():  # an interval with no instrument has an empty id
+                symbol, number = (interval["symbol"], key) if by_id else (key, interval["symbol"])
+                # An interval with no instrument is empty, and an id that maps to itself has no name.
+                if symbol and number.isdecimal() and not (by_id and symbol == number):
                     days = _day(interval["start_date"]), _day(interval["end_date"])
                     contract = self.contract(symbol, int(number))
                     self._dated.setdefault(int(number), []).append((*days, contract))
@@ -91,11 +93,21 @@ class Symbology(dict[int, int]):
         dated = (number for start, end, number in self._dated.get(instrument_id, ()) if start <= day < end)
         number = self._announced.get(instrument_id, next(dated, None))
         if number is None:
-            # Requested by id, or for all symbols with no mappings: the id is the only name there is.
             nameless = not (self._dated or self._announced)
-            number = self.contract(str(instrument_id), instrument_id) if nameless else -Fate.UNMAPPED.value
+            number = self._nameless(instrument_id, day) if nameless else -Fate.UNMAPPED.value
         self[key] = number
         return number
+
+    def _nameless(self, instrument_id: int, day: int) -> int:
+        """With no symbols, an id is the only name, and on another day it may be another instrument's.
+
+        So it starts a new series, such as 77@20240313. Only a futures contract keeps its id while it trades.
+        """
+        name, seen = self.builder.nameless.get(instrument_id, (str(instrument_id), day))
+        if abs(day - seen) > (_LONGEST_PAUSE_DAYS if self.futures else 0):
+            name = f"{instrument_id}@{EPOCH.date() + timedelta(day):%Y%m%d}"
+        self.builder.nameless[instrument_id] = name, day
+        return self.contract(name, instrument_id)
 
 
 def _day(day: date) -> int:
