@@ -223,7 +223,9 @@ def _is_sales(source: Source, options: ReadOptions) -> bool:
     if options.columns:
         return False
     first = next(_rows(source, options, Report()), None)
-    return first is not None and not market.are_ticks(first) and not (stamps_of(first.keys) % DAY).any()
+    return (
+        first is not None and not market.are_ticks(first, options) and not (stamps_of(first.keys) % DAY).any()
+    )
 
 
 def _for_source(source: Source, options: ReadOptions) -> ReadOptions:
@@ -301,7 +303,7 @@ def _general(sources: Sequence[Source], options: ReadOptions, report: Report) ->
         glance = Report()
         chunks = _rows(source, options, glance, by_file=by_file)
         first = next(chunks, None)
-        if first and market.are_ticks(first, options.interval_ns):
+        if first and market.are_ticks(first, options):
             start = int(stamps_of(first.keys).min())
             names = first.keys["series"].unique()
             ticks.setdefault(names[0] if len(names) == 1 else "", []).append((start, source))

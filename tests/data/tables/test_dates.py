@@ -75,3 +75,14 @@ def test_a_few_future_events_keep_their_times():
     options = ReadOptions(known="event", tz="America/New_York")
     assert load_future(events, options, interval=HOUR // 2)["time"].dt.hour().to_list() == [12, 18]
     assert load_future(events[:1], options, interval=DAY)["time"].dt.hour().to_list() == [0]
+
+
+def test_eastern_months_written_in_a_western_zone(times):
+    starts = pd.date_range("2023-01-01", periods=12, freq="MS", tz="Europe/Berlin")
+    frame = pd.DataFrame({"close": 1.0}, starts.tz_convert("America/New_York"))
+    assert times(load(frame, ReadOptions())) == list(starts.strftime("%F"))
+
+
+def test_closes_at_a_months_end_stay_in_their_month(times):
+    ends = pd.date_range("2023-01-31 15:00", periods=12, freq="ME", tz="Europe/London")
+    assert times(load(pd.DataFrame({"close": 1.0}, ends), ReadOptions())) == list(ends.strftime("%F"))

@@ -23,6 +23,8 @@ def test_a_year_beside_a_month(load_case, times, time):
         ("year,quarter", "2024,Q2", "2024-04-01"),
         ("year,week", "2024,2", "2024-01-08"),
         ("date,hour,minute", "2024-03-05,9,5", "2024-03-05 09:05:00"),
+        ("date,hour", "45356,9.0", "2024-03-05 09:00:00"),
+        ("year,month", "2024.0,3E+00", "2024-03-01"),
         ("date,HE", "2024-03-05,24", "2024-03-06"),
         ("date,time", "2024-03-05,0005", "2024-03-05 00:05:00"),
         ("date", "2024年3月5日", "2024-03-05"),
@@ -41,3 +43,11 @@ def test_parts_beside_a_whole_stamp_are_not_used(load_text, times):
 def test_numbered_periods_of_a_day_are_not_minutes(load_text):
     with pytest.raises(DataError, match="line 3: '48' in 'slot' is not an hour"):
         load_text("date,slot,y\n2024-03-05,1,1\n2024-03-05,48,2\n", target=["y"], time="date,slot")
+
+
+def test_a_row_of_totals_does_not_turn_hours_into_minutes(load_text, times):
+    text = "date,hr,y\n2024-03-05,1,1\n2024-03-05,23,2\nTotal,607,3\n"
+    assert times(load_text(text, target=["y"], time="date,hr")) == [
+        "2024-03-05 01:00:00",
+        "2024-03-05 23:00:00",
+    ]

@@ -168,3 +168,13 @@ def test_instruments_side_by_side_become_series(load_text, order):
     frame = load_text(levels[order[0]] + levels[order[1]] + body).frame
     expected = [("AAPL", 185.5, 10), ("AAPL", 184.25, 11), ("MSFT", 370.5, 20)]
     assert frame.select("series", "close", "volume").rows() == expected
+
+
+def test_an_accent_is_the_same_however_it_is_composed(load_text):
+    frame = load_text("symbol,date,close\nNestl\u00e9,2024-01-02,1\nNestle\u0301,2024-01-03,2\n").frame
+    assert frame["series"].to_list() == ["Nestl\u00e9"] * 2
+
+
+def test_a_row_of_units_is_not_the_header(load_text):
+    frame = load_text("date,apples,pears\nISO,kg,kg\n2024-01-02,1,2\n", columns="close=pears").frame
+    assert frame["close"].to_list() == [2]

@@ -20,6 +20,8 @@ def stamped_at_open(frame: pl.DataFrame, size: int | None = None) -> pl.DataFram
 
     `size` is that of the bars, which by default each series shows.
     """
+    from tickcast.data.intervals import infer_interval  # here, since it brings Numba
+
     stamps = stamps_of(frame).copy()
     if not is_dated(frame) or ((size or DAY) >= DAY and not (stamps % DAY).any()):
         return frame
@@ -27,18 +29,12 @@ def stamped_at_open(frame: pl.DataFrame, size: int | None = None) -> pl.DataFram
         closes, position = np.unique(stamps[rows], return_inverse=True)
         if size is None and len(closes) < 2:
             raise DataError(f"{name} has one bar, so --stamps close cannot tell when it opened")
-        length = size or _bar_length(np.diff(closes))
+        length = size or infer_interval({name: closes})[0]
         if length <= WEEK:
             closes += -closes % math.gcd(length, MINUTE)  # 09:59:59.999 is the close at 10:00
             # A session's last bar may be short, and must not reach back into the one before it.
             stamps[rows] = np.maximum(closes - length, np.r_[closes[0] - length, closes[:-1]])[position]
     return frame.with_columns(time=pl.Series(stamps).cast(UTC))
-
-
-def _bar_length(gaps: NDArray[np.int64]) -> int:
-    """The shortest gap that is common. In a thin market the commonest may span several bars."""
-    sizes, counts = np.unique(gaps, return_counts=True)
-    return int(sizes[counts >= counts.max() / 4][0])
 
 
 def without_live_rows(frame: pl.DataFrame, report: Report) -> pl.DataFrame:

@@ -56,7 +56,11 @@ def labels(cells: pl.Series, table: Table | None = None) -> pl.Series:
     if cells.dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     text = cells.cast(pl.String)
-    return unescaped(text.str.strip_chars()).replace("", None) if table and table.separator else text
+    if not (table and table.separator):
+        return text
+    if text.str.contains(r"\p{M}").any():  # an accent that is a character of its own, as macOS writes it
+        text = text.str.normalize("NFC")
+    return unescaped(text.str.strip_chars()).replace("", None)
 
 
 def _parse(

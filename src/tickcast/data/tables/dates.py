@@ -47,36 +47,43 @@ def to_dates(clock: Clock, options: ReadOptions, report: Report) -> pl.Series | 
         local = instants.dt.convert_time_zone(options.tz).dt.replace_time_zone(None)
         wall = local if clock.is_utc or _are_midnights(local) else wall
     time_of_day = wall.cast(pl.Int64) % DAY
-    days = wall.cast(pl.Int64) - time_of_day
     # Midnight on the day that clocks go back may be written as 23:00 of the day before.
     slipped = (time_of_day == 23 * HOUR) & (time_of_day == 0).any()
-    if options.tz is None and (clock.is_utc or clock.is_naive):
-        if (time_of_day > _LAST_MIDNIGHT).all():
-            return _afternoons(wall, days.cast(NAIVE), clock.is_utc, report)
-        if clock.is_utc and matching_zone(offsets := sample_offsets(wall, -time_of_day)):
-            report.offsets |= offsets
-    if ((time_of_day >= _EVENING) & ~slipped).any():
-        return None
-    return (days + slipped.cast(pl.Int64) * DAY).cast(NAIVE)
+    days = (wall.cast(pl.Int64) - time_of_day + slipped.cast(pl.Int64) * DAY).cast(NAIVE)
+    same_day = None if ((time_of_day >= _EVENING) & ~slipped).any() else days
+    if options.tz or (time_of_day == 0).any():
+        return same_day
+    instants = clock.instants()
+    utc = wall if instants is None else instants.dt.replace_time_zone(None)
+    # With a zone of their own, a month's last day at 16:00 is its close, whichever midnight that is too.
+    is_own_close = (
+        not (clock.is_utc or clock.is_naive) and same_day is not None and (wall.dt.day() > 24).all()
+    )
+    if (utc.cast(pl.Int64) % DAY > _LAST_MIDNIGHT).all() and not is_own_close:
+        return _afternoons(utc, same_day, clock.is_utc, report)
+    if clock.is_utc and matching_zone(offsets := sample_offsets(wall, -time_of_day)):
+        report.offsets |= offsets
+    return same_day
 
 
-def _afternoons(wall: pl.Series, days: pl.Series, says_utc: bool, report: Report) -> pl.Series | None:
-    """The dates of stamps late in the UTC day, which may be the next day's midnights in the east."""
-    time_of_day = wall.cast(pl.Int64) % DAY
-    same_day = None if (time_of_day >= _EVENING).any() else days
+def _afternoons(
+    utc: pl.Series, same_day: pl.Series | None, says_utc: bool, report: Report
+) -> pl.Series | None:
+    """`same_day`, unless these stamps, late in the UTC day, may be the next day's midnights in the east."""
+    days = utc.dt.truncate("1d")
     weekdays = set(days.dt.weekday().unique())
     if _FRIDAY in weekdays and not weekdays & {_SATURDAY, _SUNDAY}:
         # As the next days, these would have Saturdays and no Mondays.
         if says_utc and same_day is not None:
             report.zones.add("UTC")
         return same_day
-    if not matching_zone(offsets := sample_offsets(wall, DAY - time_of_day)):
+    if not matching_zone(offsets := sample_offsets(utc, DAY - utc.cast(pl.Int64) % DAY)):
         return same_day
     following = days.dt.offset_by("1d")
     at_month_edge = (following.dt.day() == 1) | (following == following.dt.month_end())
     if (_gaps(days.cast(pl.Int64)) >= _HALF_MONTH).all() and at_month_edge.any():
         # Kept as it is, the eve of a month would count as the month before.
-        report.note("stamps are midnights east of UTC; if they are not, give --tz UTC")
+        report.note("stamps are midnights east of UTC; if they are not, give their --tz")
         report.offsets |= offsets
         return following
     if says_utc or (_SUNDAY in weekdays and _FRIDAY not in weekdays):

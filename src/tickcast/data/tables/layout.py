@@ -122,7 +122,7 @@ def find_header(path: Path, rows: list[list[str]], wanted: Sequence[str]) -> Lay
             titles = sum(map(bool, filled[: data[0]]))
             check_not_wide(rows[data[0]], path)
             return Layout(data[0], titles, _implied(path, rows[data[0]]), False)
-        header = prose[-1] if prose else data[0]
+        header = max(prose, key=lambda i: (scores[i][0], i), default=data[0])
     names, skip, tickers = list(rows[header]), header + 1, []
     titles = sum(map(bool, filled[:header]))
     # pandas writes each level of its columns on a row, and then the index's name on a row of its own.

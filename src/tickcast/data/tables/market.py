@@ -32,31 +32,39 @@ def may_be_ticks(columns: Sequence[str], named: Mapping[str, str] | None = None)
     return has_prices(columns, named) and not find(columns, *PRICES, "adjusted", named=named)
 
 
-def are_ticks(rows: Rows, interval: int | None = None) -> bool:
-    """Whether the rows are trades or quotes, to be made into bars of `interval`.
+def are_ticks(rows: Rows, options: ReadOptions) -> bool:
+    """Whether the rows are trades or quotes.
 
     One price on each whole minute, or less often, is a bar. So is one quote a day.
     """
     stamps = stamps_of(rows.keys)
     if not may_be_ticks(rows.free, rows.named):
-        return _are_flat_bars(rows) and bool((stamps % MINUTE).any()) and _are_irregular(rows)
+        return bool((stamps % MINUTE).any()) and _are_flat_bars(rows, options) and _are_irregular(rows)
     if not (rows.find("bid") and rows.find("ask")):
         return bool((stamps % MINUTE).any())
     gaps = _gaps(rows)
     if not (stamps % DAY).any() or (len(gaps) and gaps.min() >= SHORTEST_DAY):
         return False
     is_sampled = rows.find("price") and not (stamps % MINUTE).any() and gaps.min(initial=DAY) > MINUTE
-    return bool(interval) or not is_sampled
+    return bool(options.interval) or not is_sampled
 
 
-def _are_flat_bars(rows: Rows) -> bool:
+def _are_flat_bars(rows: Rows, options: ReadOptions) -> bool:
     """Whether each row has one price, as where a platform writes its ticks in the columns of bars."""
     names = [rows.find(role) for role in PRICES]
     if rows.find("contract") or names[-1] is None or not (all(names) or "close" in rows.named):
         return False
-    prices = [pl.col(name).cast(pl.String) for name in names if name]
-    same = pl.all_horizontal(price == prices[-1] for price in prices).all()
-    return all(part.select(same).item() for part in (rows.table.frame.head(64), rows.table.frame))
+    columns = list(dict.fromkeys(filter(None, names)))
+    # A glance at the first rows spares real bars the cost of being parsed twice.
+    head = rows.table.frame.head(64).select(pl.col(columns).cast(pl.String))
+    alike = (
+        pl.all_horizontal(pl.all().cast(kind, strict=False) == pl.first().cast(kind, strict=False))
+        for kind in (pl.String, pl.Float64)
+    )
+    if 2 * head.select(pl.any_horizontal(alike).sum()).item() <= head.height:
+        return False
+    prices = cells.numbers(rows.table, columns, options).values()
+    return bool(pl.select((pl.max_horizontal(prices) == pl.min_horizontal(prices)).all()).item())
 
 
 def _are_irregular(rows: Rows) -> bool:

@@ -6,6 +6,7 @@ import polars as pl
 
 from tickcast.data.tables import cells
 from tickcast.data.tables.columns import find, key
+from tickcast.data.tables.stamp_text import SPREADSHEET_EPOCH
 from tickcast.data.tables.table import Table
 
 _UNITS = {
@@ -40,18 +41,40 @@ def clock_columns(columns: Sequence[str]) -> list[str]:
 
 def joined(table: Table, columns: Sequence[str]) -> pl.Series:
     """One text stamp for each row, from a date or its parts, and then a time of day or its parts."""
-    parts = [cells.labels(table.frame[name]).str.strip_chars() for name in columns]
+    parts = [plain_text(table.frame[name]) for name in columns]
     if all(key(name) in _UNIT_OF for name in columns):
         parts.sort(key=lambda part: list(_UNITS).index(_UNIT_OF[key(part.name)]))
-    if parts[0].head(99).str.contains(r"^\d{4}$").any():
+    first = parts[0]
+    if first.head(99).str.contains(r"^\d{4}$").any():
         date, parts = _date(table, *parts[:3]), parts[3:]
     else:
-        date, parts = parts[0].str.replace(r"[ T]00:00(:00)?(\.0*)?$", ""), parts[1:]
+        date, parts = bare_dates(first), parts[1:]
+    # A row of totals has a word for its date, and sums for the other parts.
+    is_dated = first.str.contains(r"\d").fill_null(False)
+    parts = [part.set(~is_dated, None) for part in parts]
     if len(parts) > 1:
         date += " " + pl.select(pl.concat_str([p.str.zfill(2) for p in parts], separator=":")).to_series()
     elif parts:
         date += " " + _time_of_day(table, parts[0].fill_null(""))
-    return date.alias(",".join(columns))
+    return date.zip_with(is_dated, first).alias(",".join(columns))
+
+
+def plain_text(column: pl.Series) -> pl.Series:
+    """Cells as text, with a whole number that is written `9.0` or `9E+00` as `9`."""
+    text = cells.labels(column).str.normalize("NFKC").str.strip_chars()
+    written = text.str.contains(r"^\d+(\.0+|(\.\d+)?[eE]\+?\d+)$").fill_null(False)
+    return (
+        cells.labels(text.cast(pl.Float64, strict=False)).zip_with(written, text) if written.any() else text
+    )
+
+
+def bare_dates(text: pl.Series) -> pl.Series:
+    """Dates without a time of midnight, and with a spreadsheet's day numbers spelled out."""
+    serial = text.str.contains(r"^[2-7]\d{4}$").fill_null(False)
+    if serial.any():
+        days = (text.cast(pl.Int32, strict=False) - SPREADSHEET_EPOCH).set(~serial, None)
+        text = days.cast(pl.Date).cast(pl.String).zip_with(serial, text)
+    return text.str.replace(r"[ T]00:00(:00)?(\.0*)?$", "")
 
 
 def _date(table: Table, year: pl.Series, within: pl.Series, day: pl.Series | None = None) -> pl.Series:
@@ -68,6 +91,7 @@ def _date(table: Table, year: pl.Series, within: pl.Series, day: pl.Series | Non
 def _time_of_day(table: Table, clock: pl.Series) -> pl.Series:
     """Times as `from_text` reads them. Whole numbers are hours, HHMM or HHMMSS, by their greatest width."""
     clock = clock.str.replace(r"^1899-12-3\d ", "")  # the day on which a spreadsheet keeps bare times
+    table.refuse(clock.str.contains(r"^\D"), clock, "is not a time of day")
     whole = clock.str.contains(r"^\d+$")
     if not whole.any():
         return clock

@@ -12,7 +12,7 @@ from tickcast.data.tables.table import Table
 
 NAIVE = pl.Datetime("ns")
 NOT_A_STAMP = "is not a date or time from the years 1678 to 2261"
-_SPREADSHEET_EPOCH = 25_569  # 1970-01-01 as a serial day number
+SPREADSHEET_EPOCH = 25_569  # 1970-01-01 as a serial day number
 
 _ISO = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ", "%Y-%m-%d")
 _PARTS = (
@@ -134,7 +134,7 @@ def from_numbers(table: Table, cells: pl.Series) -> Clock:
     serial = bool(timed) and name != "timeidx" and low > 10_000 and high < 100_000
     steps = cells.cast(pl.Int64) if whole and not serial and high < MAX_STEP else None
     if high < 100_000:  # bars that are numbered count as days
-        seconds = ((cells.cast(pl.Float64) - _SPREADSHEET_EPOCH * serial) * (DAY // SECOND)).round()
+        seconds = ((cells.cast(pl.Float64) - SPREADSHEET_EPOCH * serial) * (DAY // SECOND)).round()
         return Clock((seconds.cast(pl.Int64) * SECOND).cast(NAIVE), steps=steps)
     # A feed may change its unit midway. Stamps near 1970 are small in any unit, so they follow the rest.
     size = size.clip(lower_bound=0 if low > 3e11 else high)

@@ -51,9 +51,10 @@ def time_columns(table: Table, options: ReadOptions, taken: Sequence[str]) -> li
 def _are_days_of_hours(table: Table, date: str, hour: str) -> bool:
     """Whether `date` holds bare dates that `hour` divides, so that the hour is no mere input."""
     if "hours" not in table.habits:
-        days = table.frame[date].cast(pl.String).str.replace(r"[ T]00:00(:00)?(\.0*)?$", "")
-        bare = days.str.contains(r"^\s*(\d{8}|\w+[-/.]\w+[-/.]\d+)\s*$").sum() > len(days) / 2
-        hours = table.frame[hour].cast(pl.String).str.contains(r"^\s*([01]?\d|2[0-4])(:\d\d)*\s*$")
+        days, hours = (stamp_parts.plain_text(table.frame[name]) for name in (date, hour))
+        days = stamp_parts.bare_dates(days)
+        bare = days.str.contains(r"^(\d{8}|\w+[-/., ]+\w+[-/., ]+\d+)$").sum() > len(days) / 2
+        hours = hours.str.contains(r"^([01]?\d|2[0-4])(:\d\d)*$")
         divided = table.frame.select(date, hour).n_unique() > 2 * days.n_unique()
         table.habits["hours"] = bare and divided and hours.sum() > len(days) / 2
     return table.habits["hours"]
@@ -146,7 +147,7 @@ def _note_zone(clock: Clock, report: Report) -> None:
 
 def _typical(table: Table, name: str) -> str:
     cells = table.frame[name].head(99).drop_nulls()
-    return str(cells[len(cells) // 2]).strip() if len(cells) else ""
+    return stamp_parts.plain_text(pl.Series([str(cells[len(cells) // 2])])).item() if len(cells) else ""
 
 
 def _clock(table: Table, cells: pl.Series, options: ReadOptions) -> Clock:
