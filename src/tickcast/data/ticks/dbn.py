@@ -12,6 +12,7 @@ from tickcast.data.bars.layout import Records
 from tickcast.data.databento.decoder import CONTROL_RTYPES, Decoder
 from tickcast.data.databento.framing import RTYPE_NAMES, Run
 from tickcast.data.options import DAY, MINUTE, SECOND
+from tickcast.data.report import Report
 from tickcast.data.ticks.front import Contracts
 from tickcast.data.ticks.hashmap import new_map, put_all
 from tickcast.data.ticks.layout import ROW, Status
@@ -126,6 +127,11 @@ class RecordReader:
         """Take a `SymbolMappingMsg`."""
         self.decoder.map_symbol(message)
         self.converter.forget()
+
+    def account(self, report: Report) -> None:
+        """Add the records of other schemas to `report`."""
+        for name, count in self.ignored.items():
+            report.drop(f"{name} records, since only one schema is used", count)
 
     def _uses(self, rtype: int) -> bool:
         if self.rtype is None and rtype in FORMATS and rtype != STATUS_RTYPE:

@@ -78,5 +78,4 @@ def _rows(path: Path, block: int, contracts: Contracts, report: Report) -> Itera
     for item in _frames(path, block):
         if (rows := reader.rows(item)) is not None:
             yield rows
-    for name, count in reader.ignored.items():
-        report.drop(f"{name} records, since only one schema is used", count)
+    reader.account(report)
