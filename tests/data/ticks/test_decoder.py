@@ -64,7 +64,7 @@ def test_a_snapshot_goes_on_where_it_was_taken(path, tmp_path, replays):
 @pytest.mark.parametrize("name", ["books", "mappings", "order_counts", "contract"])
 def test_a_damaged_snapshot_is_refused(path, name):
     decoder = EventDecoder()
-    taken(decoder, path.read_bytes()[:20_000], hold=True)
+    taken(decoder, path.read_bytes()[:-20_000], hold=True)
     state = decoder.state()
     with pytest.raises(ModelError):
         EventDecoder().restore(state | {name: state[name] + 1000})

@@ -74,9 +74,9 @@ def test_empty_cells_leave_the_quote_in_force_and_a_size_of_zero_empties_a_side(
     np.testing.assert_array_equal(events.values, expected)
 
 
-def test_truefx_has_no_header_and_no_sizes(tmp_path):
+def test_quotes_may_have_no_sizes_and_other_names(tmp_path):
     lines = (f"EUR/USD,20250303 15:00:0{i}.123,1.0{i}51,1.0{i}62\n" for i in range(5))
-    events = read_text(tmp_path, "".join(lines), "EURUSD-2025-03.csv")
+    events = read_text(tmp_path, "pair,time,b,a\n" + "".join(lines), columns=("bid=b", "ask=a"))
     assert (events.series, events.time[1]) == ("EUR/USD", T0 + 1_123_000_000)
     np.testing.assert_array_equal(events.values[1], [1.0151, 1.0162, 0, 0, nan, 0, 0])
 

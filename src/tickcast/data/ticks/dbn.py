@@ -11,6 +11,7 @@ from tickcast.compiled.jit import entry
 from tickcast.data.bars.layout import Records
 from tickcast.data.databento.decoder import CONTROL_RTYPES, Decoder
 from tickcast.data.databento.framing import RTYPE_NAMES, Run
+from tickcast.data.databento.symbology import Symbology
 from tickcast.data.options import DAY, MINUTE, SECOND
 from tickcast.data.report import Report
 from tickcast.data.ticks.front import Contracts
@@ -65,6 +66,11 @@ def view(run: Run) -> Records:
     if run.size < layout.itemsize:
         raise DataError(f"a {RTYPE_NAMES[run.rtype]} record is damaged: it has only {run.size} bytes")
     return np.ndarray(len(run.data) // run.size, layout, run.data, 0, run.size)
+
+
+def lookup(symbology: Symbology, instrument_id: int, time: int) -> int:
+    """The number of the contract that has this id at `time`, or a negative `Status`."""
+    return int(symbology.lookup(np.array([instrument_id]), np.array([time]))[0])
 
 
 class Converter:
@@ -139,7 +145,7 @@ class RecordReader:
         return rtype in (self.rtype, STATUS_RTYPE)
 
     def _contract_of(self, instrument_id: int, time: int) -> int:
-        number = int(self.decoder.symbology.lookup(np.array([instrument_id]), np.array([time]))[0])
+        number = lookup(self.decoder.symbology, instrument_id, time)
         if number != -Status.UNMAPPED:
             self._latest[instrument_id] = number
         elif self.rtype == MBO_RTYPE or time == 0:

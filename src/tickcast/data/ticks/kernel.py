@@ -76,6 +76,9 @@ class Progress(Struct):
 
 @inline
 def _find_book(row: Any, index: int, books: Any) -> int:
+    """The row's book among those from `index` on. A table and one venue's feed continue each other."""
+    if index >= 0 and books[index].sibling < 0 and ALL_VENUES in (np.int64(row.venue), books[index].venue):
+        return index
     while index >= 0 and books[index].venue != row.venue:
         if row.kind >= Kind.HALT.value and books[index].venue == ALL_VENUES:
             break
@@ -182,13 +185,16 @@ def _same(a: float, b: float) -> bool:
 
 
 @inline
-def _emit(row: Any, time: int, books: Any, clock: Any, out: Progress) -> int:
+def _emit(row: Any, time: int, own: Any, books: Any, clock: Any, out: Progress) -> int:
     """Write the row's event, with the best quote over its contract's venues."""
     bid, ask, bid_size, ask_size, venues = nan, nan, 0.0, 0.0, 0
     index = out.first_book[row.contract]
     while index >= 0:
         book = books[index]
-        index, venues = book.sibling, venues + book.quoted
+        index = book.sibling
+        if (book.venue == ALL_VENUES) != (own.venue == ALL_VENUES):
+            continue
+        venues += book.quoted
         if book.halted or book.doubtful or book.partial:
             continue
         if isnan(bid) or book.bid > bid:
@@ -272,7 +278,7 @@ def sequence(
         else:
             # A trade ends a halt whose end the status records do not reach.
             book.halted &= isnan(row.price)
-            book.quoted, book.doubtful = True, row.flags & BAD_BOOK != 0
+            book.venue, book.quoted, book.doubtful = row.venue, True, row.flags & BAD_BOOK != 0
             if row.flags & BY_ORDER:
                 _take_order(row, book, order_books[index])
             else:
@@ -283,7 +289,7 @@ def sequence(
         if rolls and not is_front(row, time, series, contracts, votes[0]):
             status = Status.BACK_MONTH.value
         else:
-            status = _emit(row, time, books, clock, out)
+            status = _emit(row, time, book, books, clock, out)
         out.tally[Status.PARTIAL_BOOK.value if book.partial else status] += 1
     out.row = 0
     return Need.NOTHING.value

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from tickcast.data.bars.layout import LONG_AGO, Records
+from tickcast.data.bars.layout import LONG_AGO, Records, record_type
 from tickcast.data.ticks.events import FIELDS
 
 NO_TIME = LONG_AGO
@@ -42,10 +42,7 @@ class Status(IntEnum):
     BACK_MONTH = 7
     UNWANTED = 8
     PARTIAL_BOOK = 9
-
-
-def _record(integers: str, floats: str) -> np.dtype[Any]:
-    return np.dtype([(name, "<i8") for name in integers.split()] + [(name, "<f8") for name in floats.split()])
+    OFF_MARKET = 10
 
 
 # A record of any source. `origin` tells downloads and replays apart, and `weight` is its vote for the
@@ -64,14 +61,14 @@ ROW = np.dtype(
 # One contract's quote on one venue. `sibling` chains the venues. `seen` is the latest stamp, `ties` the
 # rows taken since, `mark` a digest of the first of them, and `skip` how many a replay has yet to repeat.
 # `complete` says that its orders began with a clear, and `partial` that some are known to be missing.
-BOOK = _record(
+BOOK = record_type(
     "contract venue sibling seen origin ties skip quoted halted doubtful complete partial in_snapshot",
     "mark bid ask bid_size ask_size",
 )
 
 # A series' time and its latest event. `leapt` says that `last` came long after `before`, and that no later
 # stamp has borne it out yet; `leaper` is the contract that brought it.
-CLOCK = _record("wanted last before leapt leaper shown_at shown", "bid ask bid_size ask_size")
+CLOCK = record_type("wanted last before leapt leaper shown_at shown", "bid ask bid_size ask_size")
 
 
 def array_of(dtype: Any, dimensions: int = 1, *, strided: bool = False) -> Any:

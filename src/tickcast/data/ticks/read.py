@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from tickcast.data.databento.framing import is_dbn
 from tickcast.data.options import ReadOptions
 from tickcast.data.report import Report
+from tickcast.data.tables.archives import unpacked
 from tickcast.data.tables.paths import expand
 from tickcast.data.ticks import files
 from tickcast.data.ticks.events import Events
@@ -40,7 +42,8 @@ class EventReader(Iterator[Events]):
             raise ConfigError(f"a tick model takes no input columns, such as {options.input_columns[0]!r}")
         self.report, self._options, self._only_applies = report, options, True
         self.sequencer = Sequencer(lambda series: not self._only_applies or options.keeps(series))
-        items = expand(data, report)
+        self._archives = ExitStack()
+        items = self._archives.enter_context(unpacked(expand(data, report), report))
         paths = {item: None for item in items if isinstance(item, Path) and is_dbn(item)}
         previews = [files.preview(path) for path in paths]
         sources = files.row_sources(previews, self.sequencer.contracts, report)
@@ -66,14 +69,12 @@ class EventReader(Iterator[Events]):
     ) -> list[list[RowSource]]:
         """The groups of ordinary tables. Databento's own are added to `previews` and `sources`."""
         from tickcast.data.databento.table import is_databento
-        from tickcast.data.tables.sources import open_source
+        from tickcast.data.read import open_sources
         from tickcast.data.ticks import exports, tables
 
         options, report, contracts = self._options, self.report, self.sequencer.contracts
-        wanted = [name for name in f"{options.time or ''},{options.series or ''}".split(",") if name]
         ordinary = []
-        for item in items:
-            source = open_source(item, wanted, report)
+        for source in open_sources(items, (), options, report):
             if len(items) == 1 and not previews:
                 self._label = source.label
             if {"known_at", "in_sample"} <= set(source.columns) and len(items) + len(previews) > 1:
@@ -83,7 +84,7 @@ class EventReader(Iterator[Events]):
                 if one.rtype is not None:
                     rows = exports.rows(source, one.rtype, contracts, options, report)
                     sources.append(RowSource(one.first, rows))
-            elif found := tables.preview(source, options):
+            elif found := tables.preview(source, options, report):
                 ordinary.append(found)
         report.unnamed.update(name for one in ordinary if not one.named for name in one.series)
         # A series that has only its file's name may be any of those that are wanted.
@@ -100,12 +101,14 @@ class EventReader(Iterator[Events]):
                         f"{self._label} is not in time order: {tally[Status.LATE]:,} rows come after "
                         "later ones of their series. Sort it by time"
                     )
+        self._archives.close()
         yield from sequencer.release()
         sequencer.account(self.report)
         self._check_result()
 
     def _check_result(self) -> None:
-        tally, names, only = self.sequencer.tally, self.sequencer.contracts.series, self._options.only
+        tally, only = self.sequencer.tally, self._options.only
+        names = [*self.sequencer.contracts.series, *sorted(self.report.left_out)]
         absent = [name for name in only if name not in names] if self._only_applies else []
         if absent:
             text = f"the data has no series {listed(absent)}, which --only names; it has {listed(names)}"

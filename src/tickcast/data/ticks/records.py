@@ -9,6 +9,7 @@ from databento_dbn import StatusAction
 
 from tickcast.compiled.jit import entry, inline
 from tickcast.data.bars.builder import LATEST
+from tickcast.data.databento.publishers import OFF_MARKET
 from tickcast.data.options import DAY
 from tickcast.data.ticks.hashmap import AMOUNT, VALUE, HashMap, find
 from tickcast.data.ticks.layout import (
@@ -23,6 +24,7 @@ from tickcast.data.ticks.layout import (
     SNAPSHOT,
     TOP_OF_BOOK,
     Kind,
+    Status,
     array_of,
 )
 from tickcast.data.ticks.orders import PRICE_SCALE
@@ -67,6 +69,8 @@ def _begin(record: Any, symbols: HashMap, origin: int, row: Any) -> bool:
         return False
     row.time, row.contract = time if defined else NO_TIME, symbols.slots[at + VALUE]
     row.origin, row.venue, row.kind = origin, record.publisher_id, Kind.QUOTE.value
+    if record.publisher_id in OFF_MARKET:
+        row.contract = -Status.OFF_MARKET.value
     row.order = row.limit = row.flags = 0
     row.bid = row.ask = row.bid_size = row.ask_size = row.price = row.weight = nan
     row.size = row.side = 0.0
@@ -137,7 +141,7 @@ def order_rows(records: Orders, rows: Rows, start: int, symbols: HashMap, origin
 
 @entry
 def status_rows(records: Statuses, rows: Rows, start: int, symbols: HashMap, origin: int) -> int:
-    """`quote_rows` for status records. A `contract` of -1 marks one that neither halts nor resumes."""
+    """`quote_rows` for status records."""
     for i in range(start, len(records)):
         record, row = records[i], rows[i]
         if not _begin(record, symbols, origin, row):
@@ -148,5 +152,5 @@ def status_rows(records: Statuses, rows: Rows, start: int, symbols: HashMap, ori
         elif record.is_trading == _NO or record.action in (_HALT, _PAUSE, _SUSPEND):
             row.kind = Kind.HALT.value
         else:
-            row.contract = -1
+            row.contract = -Status.UNCHANGED.value
     return len(records)

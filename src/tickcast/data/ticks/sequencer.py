@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tickcast.data.bars import layout as bars
-from tickcast.data.bars.builder import EARLIEST, LATEST
+from tickcast.data.bars.builder import EARLIEST, LATEST, _grown
 from tickcast.data.bars.layout import LONG_AGO, Records
 from tickcast.data.report import Report
 from tickcast.data.symbols import Instrument
@@ -31,18 +31,11 @@ DROPPED = {
     Status.UNDEFINED: "records with an undefined time",
     Status.REPLAYED: "records that an overlapping download or a replay repeats",
     Status.LATE: "records that are more than a second out of time order",
+    Status.OFF_MARKET: "records of off-market (XOFF) publishers",
     Status.BACK_MONTH: "records of contracts other than the front month",
     Status.UNWANTED: "records of series that --only leaves out",
     Status.PARTIAL_BOOK: "mbo records of a book whose earlier orders are missing",
 }
-
-
-def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
-    if size <= len(array):
-        return array
-    larger = np.zeros(2 * size, array.dtype)
-    larger[: len(array)] = array
-    return larger
 
 
 class Sequencer:
@@ -114,7 +107,7 @@ class Sequencer:
             ]
         contract, time, values = out.contract[:count], out.time[:count], out.values[:count]
         if (contract == contract[0]).all():
-            series, time, values = self._series_of[contract[:1]].repeat(count), time.copy(), values.copy()
+            series, time, values = np.broadcast_to(0, count), time.copy(), values.copy()
         else:
             series = self._series_of[contract]
             order = np.argsort(series.astype(np.min_scalar_type(self._known_series)), kind="stable")
