@@ -12,7 +12,14 @@ import polars as pl
 from tickcast.data.bars.layout import Records
 from tickcast.data.databento.framing import RTYPE_NAMES
 from tickcast.data.databento.symbology import Symbology
-from tickcast.data.databento.table import _Columns, _has_symbols, _is_as_recorded, _request, _side_file, _symbology
+from tickcast.data.databento.table import (
+    _Columns,
+    _has_symbols,
+    _is_as_recorded,
+    _request,
+    _side_file,
+    _symbology,
+)
 from tickcast.data.options import ReadOptions
 from tickcast.data.report import Report
 from tickcast.data.tables.market import databento_records

@@ -194,7 +194,9 @@ def _fill(
 
 def _contracts(frame: pl.DataFrame, contracts: Contracts, unrolled: set[str]) -> NDArray[np.int64]:
     """Each row's contract number. A series whose `contract` column never goes back is already rolled."""
-    names = frame.select("series", contract="contract" if "contract" in frame.columns else pl.lit(None, pl.String))
+    names = frame.select(
+        "series", contract="contract" if "contract" in frame.columns else pl.lit(None, pl.String)
+    )
     alike = all(column.eq_missing(column[0]).all() for column in names.iter_columns())
     pairs = names.head(1) if alike else names.unique(maintain_order=True)
     if pairs["series"].is_duplicated().any():
