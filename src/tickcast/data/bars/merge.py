@@ -60,7 +60,7 @@ def merged(sources: Sequence[Source]) -> Iterator[Records]:
         if unopened:
             horizon = min(horizon, sources[unopened[-1]].first)
         if parts := [part for i in opened if len(part := sources[i].release(horizon))]:
-            yield in_order(join_rows(parts))
+            yield parts[0] if len(parts) == 1 else in_order(join_rows(parts))
         for i in opened:
             if sources[i].ended and not len(sources[i].held):
                 sources[i].held = blank_rows(0)  # an empty view would keep its last chunk alive

@@ -141,7 +141,8 @@ def to_rows(schema: Schema, columns: Columns, contracts: Column, origin: int) ->
             rows["venue"] = np.maximum(venues, 0)
     mark_undefined(rows, undefined)
     if schema.is_bars and schema.rtype != _END_OF_DAY:
-        mark_undefined(rows, times % schema.period != 0, Fate.OFF_GRID)
+        # NumPy divides by a constant several times faster than it takes a remainder.
+        mark_undefined(rows, times // schema.period * schema.period != times, Fate.OFF_GRID)
     return rows
 
 
