@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from databento_dbn import Metadata, RType, SystemCode
 
-from tickcast.data.bars.builder import EARLIEST, LATEST, BarBuilder
+from tickcast.data.bars.builder import EARLIEST, LATEST, BarBuilder, saved_records
 from tickcast.data.bars.layout import LONG_AGO, NEVER, ROW, Fate, Records, blank_rows, join_rows
 from tickcast.data.bars.screen import REFUTED, StampScreen
 from tickcast.data.bars.ticks import mark_undefined
@@ -134,8 +134,7 @@ class Feed:
             list(self._preview())  # they were handed on before the snapshot
 
     def _saved_rows(self, state: Mapping[str, Any], name: str) -> Records:
-        size = len(checked(state, name, np.int64, (None,)))
-        rows = checked(state, name, np.int64, (size - size % len(ROW),)).copy().view(ROW)
+        rows = saved_records(state, name, ROW)
         known = (-max(Fate) <= rows["contract"]) & (rows["contract"] < len(self.builder.instruments))
         if not (known & (rows["time"] >= EARLIEST) & (rows["time"] <= LATEST)).all():
             raise ModelError(f"the snapshot's {name} records are damaged")

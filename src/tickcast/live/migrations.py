@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tickcast.data.bars.builder import saved_records
 from tickcast.data.bars.layout import LONG_AGO, VALUES, Records, blank_rows, record_type
 from tickcast.data.options import DAY, SECOND
 from tickcast.files import Tensors, checked, under
@@ -50,16 +51,12 @@ def upgrade_feed_state(tensors: Tensors) -> Tensors:
 
 
 def _records(state: Tensors) -> tuple[Records, Records]:
-    def copied(name: str, dtype: np.dtype[Any]) -> Records:
-        size = len(checked(state, name, np.int64, (None,)))
-        return checked(state, name, np.int64, (size - size % len(dtype),)).copy().view(dtype)
-
-    return copied("contracts", _V1_CONTRACT), copied("series", _V1_SERIES)
+    return saved_records(state, "contracts", _V1_CONTRACT), saved_records(state, "series", _V1_SERIES)
 
 
 def _widened(records: Records) -> Any:
     """The records' words, with a zero after each record."""
-    return np.pad(records.view(np.int64).reshape(-1, len(records.dtype)), ((0, 0), (0, 1))).ravel()
+    return np.pad(records.view(np.int64).reshape(-1, records.itemsize // 8), ((0, 0), (0, 1))).ravel()
 
 
 def _last_rows(contracts: Records, series: Records, moved: Any) -> Records:

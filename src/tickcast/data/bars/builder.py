@@ -36,6 +36,12 @@ def check_fit(span: int, interval: int, what: str) -> None:
         )
 
 
+def saved_records(state: Mapping[str, NDArray[Any]], name: str, dtype: np.dtype[Any]) -> Records:
+    """A copy of the records whose words are the untrusted tensor `name`."""
+    size = len(checked(state, name, np.int64, (None,)))
+    return checked(state, name, np.int64, (size - size % (dtype.itemsize // 8),)).copy().view(dtype)
+
+
 def _grown(records: NDArray[Any], size: int) -> NDArray[Any]:
     if size <= len(records):
         return records
