@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +18,31 @@ if TYPE_CHECKING:
 MAX_PRINTED_ROWS = 400
 
 
+@contextmanager
+def standard_streams() -> Iterator[None]:
+    """Make the standard streams safe to use. A failure to flush stdout is raised here, and not at exit."""
+    # A closed one must not lend its number to the next file that is opened, so these go in order.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8", errors="replace"))  # noqa: PTH123, SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+            raise
+
+
+def check_stdout() -> None:
+    """Refuse to work for a stdout that was closed when the command started."""
+    if sys.__stdout__ is None:
+        raise ConfigError("stdout is closed, so the results would be lost")
+
+
 def emit(frames: Iterable[pl.DataFrame], out: Path | None) -> None:
     """Write the frames to `out`, or print them as one table: if it is long, its two ends."""
     import polars as pl
@@ -23,6 +52,7 @@ def emit(frames: Iterable[pl.DataFrame], out: Path | None) -> None:
     if out is not None:
         write_frames(frames, out)
         return
+    check_stdout()
     half, total, ends = MAX_PRINTED_ROWS // 2, 0, pl.DataFrame()
     for frame in frames:
         ends = pl.concat([ends, frame]) if ends.width else frame
