@@ -7,7 +7,7 @@ import pytest
 
 import tickcast as tc
 from tickcast.errors import DataError
-from tickcast.training.jobs import run_jobs, workers
+from tickcast.training.jobs import _resources, run_jobs, workers
 from tickcast.training.tune import tune
 
 SMALL = {"hidden": 8, "max_steps": 3, "calendar": "none", "progress": False}
@@ -24,6 +24,12 @@ def ray():
 
 def test_jobs_run_here_and_in_order_by_default():
     assert run_jobs(lambda job: (job, os.getpid()), range(3)) == [(job, os.getpid()) for job in range(3)]
+
+
+@pytest.mark.parametrize(("device", "cpus", "gpus"), [("cpu", 8, 0), ("auto", 4, 1), ("cuda", 4, 1)])
+def test_only_jobs_that_may_use_a_gpu_reserve_one(device, cpus, gpus):
+    nodes = [{"CPU": 4, "GPU": 1}, {"CPU": 16}]
+    assert _resources(nodes, 8, device) == {"num_cpus": cpus, "num_gpus": gpus}
 
 
 def test_a_local_ray_keeps_to_loopback_and_reports_nothing(ray):
@@ -43,14 +49,14 @@ def test_an_error_comes_back_as_it_was_raised(ray):
 
 
 def test_folds_equal_the_serial_run_though_a_worker_is_killed(ray, bars, tmp_path, monkeypatch):
-    def with_a_death(function, jobs, ray):
+    def with_a_death(function, jobs, **where):
         def die_once(job):
             if not (tmp_path / "died").exists():
                 (tmp_path / "died").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             return function(job)
 
-        return run_jobs(die_once, jobs, ray)
+        return run_jobs(die_once, jobs, **where)
 
     serial = tc.backtest(bars.head(6000), folds=2, **SMALL)
     monkeypatch.setattr(sys.modules["tickcast.evaluation.backtest"], "run_jobs", with_a_death)

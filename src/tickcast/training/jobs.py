@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -16,22 +17,23 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray listens on the 
 
 
 def run_jobs[Job, Result](
-    function: Callable[[Job], Result], jobs: Iterable[Job], ray: str | None = None
+    function: Callable[[Job], Result], jobs: Iterable[Job], ray: str | None = None, device: str = "auto"
 ) -> list[Result]:
     """`[function(job) for job in jobs]`. `ray` is None, "local" or the address of a Ray cluster."""
-    with workers(ray) as each:
+    with workers(ray, device) as each:
         return list(each(function, jobs))
 
 
 @contextmanager
-def workers(ray: str | None) -> Iterator[Mapper]:
-    """Yield a function like `map` that runs its jobs where `ray` says.
+def workers(ray: str | None, device: str = "auto") -> Iterator[Mapper]:
+    """Yield a function like `map` that runs its jobs where `ray` says. They train on `device`.
 
     A Ray session that the program has opened itself is used as it is, and left open.
     """
     if ray is None:
         yield map
         return
+    each = partial(_ray_map, device=device)
     # Ray reads both at import, and its own processes inherit them.
     with patch.dict(os.environ, _NO_REPORTS | (_LOOPBACK if ray == "local" else {})):
         try:
@@ -39,11 +41,11 @@ def workers(ray: str | None) -> Iterator[Mapper]:
         except ImportError as error:
             raise ConfigError(missing_extra("running on Ray", "ray")) from error
         if library.is_initialized():
-            yield _ray_map
+            yield each
             return
         try:
             _start_local() if ray == "local" else _connect(ray)
-            yield _ray_map
+            yield each
         finally:
             library.shutdown()
 
@@ -72,16 +74,23 @@ def _connect(address: str) -> None:
         raise ConfigError(f"cannot reach a Ray cluster at {address!r}: {error}") from error
 
 
-def _ray_map[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def _resources(nodes: list[dict[str, float]], threads: int, device: str) -> dict[str, float]:
+    """What one job reserves, among nodes that have these resources."""
+    gpus = int(device != "cpu" and any(node.get("GPU") for node in nodes))
+    most = max((node.get("CPU", 0) for node in nodes if node.get("GPU") or not gpus), default=0)
+    return {"num_cpus": min(threads, most) or threads, "num_gpus": gpus}
+
+
+def _ray_map[Job, Result](
+    function: Callable[[Job], Result], jobs: Iterable[Job], device: str
+) -> Iterator[Result]:
     import ray
     import torch
 
     # Sums round differently on different numbers of threads, so each job gets as many as it would here.
     threads = torch.get_num_threads()
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = int(any(node.get("GPU") for node in nodes))
-    most = max((node.get("CPU", 0) for node in nodes if node.get("GPU") or not gpus), default=0)
-    task = ray.remote(num_cpus=min(threads, most) or threads, num_gpus=gpus, max_retries=RETRIES)(_run)
+    task = ray.remote(**_resources(nodes, threads, device), max_retries=RETRIES)(_run)
     pending = [task.remote(function, job, threads) for job in jobs]
     try:
         while pending:

@@ -17,6 +17,7 @@ from tickcast.training.memory import memory_kept
 from tickcast.training.progress import deferred_interrupt, progress_bar
 from tickcast.training.record import Record, validation_interval
 from tickcast.training.segments import Examples
+from tickcast.training.waiting import passive_waiting
 
 INTERRUPTED = "interrupted"
 
@@ -57,7 +58,7 @@ def train(
         network, Learner(network, examples, options, Rank.join(options.device)), validate, on_validation
     )
     try:
-        with memory_kept():
+        with memory_kept(), passive_waiting():
             stopped = run.until_stopped(started)
     except _Diverged as cause:
         if not run.record.step:

@@ -74,7 +74,7 @@ def tune(
             raise ConfigError(
                 f"max_latency is {max_latency:g} µs, and the smallest network takes {least:.1f}"
             )
-        with contextlib.suppress(KeyboardInterrupt), workers(ray) as each:
+        with contextlib.suppress(KeyboardInterrupt), workers(ray, fitting.device) as each:
             while (done := len(finished := search.finished)) < trials:
                 count = min(parallel, trials - done)
                 wave = [search.propose(lambda p: stopwatch.microseconds(fixed | p)) for _ in range(count)]
