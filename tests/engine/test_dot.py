@@ -46,7 +46,7 @@ def arm_function(path, quads):
     sums = INTS(None)
     for quad in range(quads):
         operands = (builder.load(builder.gep(x, [INT(quad)])) for x in (codes, weights))
-        sums = emit_dot(builder, path, sums, *operands)
+        sums = emit_dot(builder, path, sums, [tuple(operands)])
     builder.store(sums, weights)
     builder.ret_void()
     return llvm.parse_assembly(str(function.module))

@@ -14,7 +14,7 @@ from tickcast.engine.attention import attend, remember
 from tickcast.engine.layers import embed, gate, gated_residual, no_context, quantiles, select
 from tickcast.engine.packing import Packer
 from tickcast.engine.planning import new_engine
-from tickcast.engine.products import linear, quantize
+from tickcast.engine.products import copy, linear, quantize
 from tickcast.engine.quantize import quantize_tensors
 from tickcast.engine.rows import Buffer, below, rows, view
 from tickcast.engine.vector import LANES
@@ -35,6 +35,8 @@ def run_block(
     if block == SELECTION:
         embed(ROWS, net.static.inputs, raw, out)
         select(ROWS, net.static, out, no_context(net.static.scores), scratch)
+        linear(ROWS, net.static_projection, out, view(work.skip))  # reads the INT8 form, as every user does
+        copy(ROWS, view(work.skip), net.width, out)
     elif block == GATE:
         gate(ROWS, net.lstm_gate, x, y, scratch, out)
     elif block == GATED_RESIDUAL:
@@ -46,7 +48,7 @@ def run_block(
         remember(count, layer, memory, key_value)
         linear(ROWS, layer.query, x, view(work.query))
         linear(ROWS, layer.key_value, x, key_value)
-        attend(layer, view(work.query), key_value, memory, work.scores, scratch.zeros, out)
+        attend(layer, view(work.query), key_value, memory, work.scores, out)
     else:
         quantiles(net.head, x, scratch, raw)
 
@@ -78,7 +80,8 @@ X, Y = random_rows(ROWS, 1), random_rows(ROWS, 2)
 
 def test_selection(network):
     static = random_inputs(ODD, ROWS, 1)[0]
-    assert_close(compiled(network, SELECTION, X, Y, static), network.static(torch.tensor(static))[0])
+    selected, _ = network.static(torch.tensor(static))
+    assert_close(compiled(network, SELECTION, X, Y, static), network.static_projection(selected))
 
 
 def test_gate(network):

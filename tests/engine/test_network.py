@@ -19,6 +19,7 @@ CONFIGS = {
     "reference": TFTConfig(num_quantiles=9),
     "one step": replace(SMALL, prediction_horizon=1, num_layers=1, lookback=1, num_quantiles=1, levels=()),
     "long": replace(SMALL, prediction_horizon=70, lookback=200, hidden_dim=16, num_heads=5),
+    "tick": replace(SMALL, prediction_horizon=3, num_layers=1, num_known_features=41, num_extra_outputs=3),
     "bare": replace(SMALL, num_static_features=0, num_known_features=0, num_historical_features=1),
     "codes only": replace(SMALL, num_known_features=2, known_categories=(4, 9), hidden_dim=80),
 }
@@ -133,6 +134,18 @@ def test_the_largest_inputs_give_ordered_finite_forecasts(small):
     static, historical, future = (1e8 * x for x in random_inputs(SMALL, 2, 30))
     got = small.forward_sequence(static, historical, future)
     assert np.isfinite(got).all() and (np.diff(got) >= 0).all()
+
+
+def test_inputs_far_from_their_means_lose_no_digits_in_a_norm():
+    config = replace(SMALL, num_known_features=32)
+    network, (static, historical, future) = random_network(config), random_inputs(config, 2, 10)
+    with torch.no_grad():
+        network.known.inputs.mean.zero_()
+        network.known.inputs.scale.fill_(1)
+        network.known.scores.linear.weight.zero_()
+        expected = network.double().forward_sequence(static, historical, future + 3000).numpy()
+    got = network.quantize().forward_sequence(static, historical, future + 3000)
+    assert np.abs(got - expected).max() < 0.05 * np.abs(expected).max()
 
 
 def test_every_tensor_is_checked():

@@ -4,7 +4,7 @@ import numpy as np
 
 from tickcast.compiled.jit import entry
 from tickcast.engine.cpu import cpu_path
-from tickcast.engine.dot import QUAD
+from tickcast.engine.dot import QUAD, coding, fit_weights
 from tickcast.engine.lstm import Int8LSTM
 from tickcast.engine.memory import Arena
 from tickcast.engine.packing import Packer
@@ -27,28 +27,36 @@ def _multiply(count: int, layer: Linear, x: Buffer, out: Buffer) -> None:
 
 
 def integer_product(codes, weights):
-    """The engine's sums for `codes @ weights.T`. Each row of codes must reach 127, so its scale is 1."""
+    """The engine's sums for `codes @ weights.T`. Each row of codes must reach the largest code."""
     outputs, inputs = weights.shape
+    limit, _ = coding(inputs)
     tensors = {
         "w.weight": weights.astype(np.int8),
-        "w.weight.scales": np.full(outputs, 127, np.float32),
+        "w.weight.scales": np.full(outputs, limit, np.float32),
         "w.bias": np.zeros(outputs, np.float32),
     }
     layer = Packer(tensors).linear("w", inputs, outputs)
     x, out = buffer_of(codes / 128), buffer_of(np.zeros((len(codes), outputs)))
     _multiply(len(codes), layer.address, x.address, out.address)
-    return np.rint(out.data[:, :outputs].astype(np.float64) * 128 / 127)
+    return np.rint(out.data[:, :outputs].astype(np.float64) * 128 / limit)
 
 
 def extreme_products():
-    """Pairs of codes and weights for every tile shape, with all four signs of 127 x 127 among them."""
+    """Pairs of codes and weights for every tile shape, with the largest sums of both signs among them."""
     rng = np.random.default_rng(0)
-    for rows, inputs, outputs in [(1, 1, 1), (1, 3 * QUAD, 112), (13, 210, 113), (27, 64, 48), (4, 255, 64)]:
-        for draw in (lambda size: rng.choice([-127, 127], size), lambda size: rng.integers(-127, 128, size)):
-            codes, weights = draw((rows, inputs)), draw((outputs, inputs))
-            codes[:, 0] = 127
-            codes[0], weights[0], codes[-1], weights[-1] = 127, 127, -127, -127
-            yield codes, weights
+    sizes = [(1, 1, 1), (1, 3 * QUAD, 112), (13, 210, 113), (27, 64, 48), (3, 65, 96), (4, 255, 64)]
+    for rows, inputs, outputs in sizes:
+        limit, _ = coding(inputs)
+        for draw in (
+            lambda n, size: rng.choice([-n, n], size),
+            lambda n, size: rng.integers(-n, n + 1, size),
+        ):
+            codes, weights = draw(limit, (rows, inputs)), draw(127, (outputs, inputs))
+            codes[:, 0], codes[0], codes[-1] = limit, limit, -limit
+            fullest = np.resize([127, 127, 127, 127, 4, 0, 0, 4], inputs)  # of 16-bit sums
+            for i, row in enumerate((127, -127, fullest, -fullest)):
+                weights[i % outputs] = row
+            yield codes, fit_weights(weights, np.ones(outputs))[0].astype(int)
 
 
 def lstm_weights(inputs, hidden, seed=0):
@@ -74,12 +82,13 @@ def check_this_path():
     """Exact sums, and an LSTM that follows its equations and does not depend on its batch."""
     for codes, weights in extreme_products():
         np.testing.assert_array_equal(integer_product(codes, weights), codes @ weights.T)
-    w = lstm_weights(19, 21)
-    lstm = Int8LSTM(quantize_tensors(w), batch_first=True)
-    x = np.random.default_rng(1).standard_normal((7, 9, 19), np.float32)
-    expected = lstm_equations(x, w["weight_ih_l0"], w["weight_hh_l0"], w["bias_ih_l0"] + w["bias_hh_l0"])
-    np.testing.assert_allclose(lstm(x), expected, atol=0.015)
-    np.testing.assert_array_equal(lstm(x)[3], lstm(x[3:4])[0])
+    for inputs, hidden, tolerance in ((19, 21, 0.015), (70, 9, 0.05)):
+        w = lstm_weights(inputs, hidden)
+        lstm = Int8LSTM(quantize_tensors(w), batch_first=True)
+        x = np.random.default_rng(1).standard_normal((7, 9, inputs), np.float32)
+        expected = lstm_equations(x, w["weight_ih_l0"], w["weight_hh_l0"], w["bias_ih_l0"] + w["bias_hh_l0"])
+        np.testing.assert_allclose(lstm(x), expected, atol=tolerance)
+        np.testing.assert_array_equal(lstm(x)[3], lstm(x[3:4])[0])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import math
 from tickcast.compiled.jit import kernel
 from tickcast.compiled.struct import F32, Struct, shifted
 from tickcast.engine.layers import exponentiate
-from tickcast.engine.products import Linear, copy, float_product
+from tickcast.engine.products import Linear, append_codes, copy, float_tile
 from tickcast.engine.rows import Buffer, Rows, below, beside, filled, rows, transpose, view
 from tickcast.engine.tiles import over_rows
 from tickcast.engine.vector import LANES, fma, keep
@@ -15,6 +15,7 @@ class Attention(Struct):
     """Heads have their own queries and keys, and share the values."""
 
     heads: int
+    share: float  # 1 / heads
     head_dim: int
     lookback: int
     horizon: int
@@ -39,7 +40,6 @@ class Scores(Struct):
     """Working memory of one origin's attention."""
 
     own_keys: F32  # [key_width, steps] the decoder's, transposed
-    absent: F32  # [slots] -Inf where the ring holds no row, else 0
     head: Buffer  # [horizon, slots + steps] one head's scores
     weights: Buffer  # [horizon, slots + steps] the mean of the heads' softmax
 
@@ -64,36 +64,58 @@ def remember(count: int, layer: Attention, memory: Memory, key_value: Rows) -> N
 
 
 @over_rows
-def _add_softmax(scores: Rows, width: int, share: float, addend: Rows, out: Rows) -> None:
-    gain = share / exponentiate(scores, width)
-    for column in range(0, width, LANES):
-        out[column] = fma(scores[column], gain, addend[column])
-
-
-@kernel
-def attend(
-    layer: Attention, query: Rows, key_value: Rows, memory: Memory, work: Scores, zeros: F32, out: Rows
+def _attend(
+    layer: Attention,
+    memory: Memory,
+    work: Scores,
+    own_values: F32,
+    apart: int,
+    query: Rows,
+    causal: Rows,
+    scores: Rows,
+    weights: Rows,
+    out: Rows,
 ) -> None:
-    """Attend from one origin's decoder rows to `memory` and to themselves. The result is not quantized."""
-    count, slots, steps, depth = layer.horizon, layer.slots, layer.steps, layer.head_dim
-    held = min(memory.seen, layer.lookback)
-    absent, own_keys = rows(work.absent, 0), rows(work.own_keys, steps)
-    for slot in range(0, slots, LANES):
-        absent[slot] = keep(filled(absent, 0.0), held - slot, -math.inf)
-    for step in range(0, steps, LANES):
-        for key in range(0, layer.key_width, LANES):
-            transpose(beside(below(key_value, step), key), count - step, beside(below(own_keys, key), step))
-
-    scores, weights, so_far = view(work.head), view(work.weights), rows(zeros, 0)
+    slots, steps, depth, width = layer.slots, layer.steps, layer.head_dim, layer.value_width
+    held, zeros = min(memory.seen, layer.lookback), filled(out, 0.0)
     for head in range(layer.heads):
         first = head * depth
         own = beside(query, first)
-        float_product(count, slots, own, depth, shifted(memory.keys, first * slots), slots, absent, scores)
-        later = beside(scores, slots)
-        float_product(count, steps, own, depth, below(own_keys, first).data, steps, view(layer.causal), later)
-        _add_softmax(count, scores, slots + steps, 1 / layer.heads, so_far, weights)
-        so_far = weights
+        for slot in range(0, slots, LANES):
+            absent = keep(zeros, held - slot, -math.inf)
+            scores[slot] = float_tile(own, depth, shifted(memory.keys, first * slots + slot), slots, absent)
+        for step in range(0, steps, LANES):
+            keys = shifted(work.own_keys, first * steps + step)
+            scores[slots + step] = float_tile(own, depth, keys, steps, causal[step])
+        gain = layer.share / exponentiate(scores, 1.0, slots + steps)
+        for column in range(0, slots + steps, LANES):
+            weights[column] = fma(scores[column], gain, weights[column] if head else zeros)
 
-    width, own_values = layer.value_width, beside(key_value, layer.key_width)
-    float_product(count, width, weights, held, memory.values, width, rows(zeros, 0), out)
-    float_product(count, width, beside(weights, slots), count, own_values.data, own_values.stride, out, out)
+    for column in range(0, width, LANES):
+        past = float_tile(weights, held, shifted(memory.values, column), width, zeros)
+        later = float_tile(beside(weights, slots), layer.horizon, shifted(own_values, column), apart, zeros)
+        out[column] = past + later
+    append_codes(out, 1.0, width, out)
+
+
+@kernel
+def attend(layer: Attention, query: Rows, key_value: Rows, memory: Memory, work: Scores, out: Rows) -> None:
+    """Attend from one origin's decoder rows to `memory` and to themselves."""
+    count, own_keys = layer.horizon, rows(work.own_keys, layer.steps)
+    for step in range(0, layer.steps, LANES):
+        for key in range(0, layer.key_width, LANES):
+            transpose(beside(below(key_value, step), key), count - step, beside(below(own_keys, key), step))
+    values, scores, weights = beside(key_value, layer.key_width), view(work.head), view(work.weights)
+    _attend(
+        count,
+        layer,
+        memory,
+        work,
+        values.data,
+        values.stride,
+        query,
+        view(layer.causal),
+        scores,
+        weights,
+        out,
+    )

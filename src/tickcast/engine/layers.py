@@ -8,8 +8,28 @@ import math
 from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, I64, Struct, shifted
 from tickcast.engine.activations import elu, exp, sigmoid, softplus
-from tickcast.engine.products import Linear, add_product, copy_out, float_product, linear, quantize
-from tickcast.engine.rows import Buffer, Rows, below, beside, filled, load_part, repeated, rows, view
+from tickcast.engine.products import (
+    Linear,
+    add_product,
+    after_product,
+    append_codes,
+    copy_out,
+    float_tile,
+    quantize,
+)
+from tickcast.engine.rows import (
+    Buffer,
+    Rows,
+    below,
+    beside,
+    filled,
+    load_part,
+    repeated,
+    rows,
+    spread,
+    store_part,
+    view,
+)
 from tickcast.engine.tiles import over_rows
 from tickcast.engine.vector import LANES, Vector, fma, keep, largest, maximum, sqrt, total, within
 
@@ -22,8 +42,7 @@ class Scratch(Struct):
     """Working memory that a block needs only while it runs."""
 
     hidden: Buffer  # inside a gated residual network
-    gates: Buffer  # a gate's two halves
-    scores: Buffer  # of variable selection; the head's raw outputs
+    raw: Buffer  # a product's result
     zeros: F32  # as wide as any row
 
 
@@ -44,8 +63,7 @@ class Gate(Struct):
     """LayerNorm(residual + a * sigmoid(b)), where [a, b] = Linear(x)."""
 
     width: int
-    padded: int
-    quantizes: int  # 0 if no product reads the result
+    share: float  # 1 / width
     linear: Linear  # a and b, each padded
     weight: F32
     bias: F32
@@ -125,51 +143,59 @@ def embed(count: int, layer: Inputs, x: F32, out: Rows) -> None:
             table, place = shifted(table, codes * width), place + width
 
 
-@over_rows
-def _gate_and_normalize(layer: Gate, gates: Rows, residual: Rows, out: Rows) -> None:
-    width, padded, share = layer.width, layer.padded, 1 / layer.width
-    sums = filled(out, 0.0)
-    for column in range(0, padded, LANES):
-        x = fma(gates[column], sigmoid(gates[padded + column]), residual[column])
-        out[column] = x
-        sums = sums + x
-    mean = total(sums) * share
-    squares = filled(out, 0.0)
-    for column in range(0, padded, LANES):
-        centered = keep(out[column] - mean, width - column, 0.0)
-        squares = fma(centered, centered, squares)
-    gain = 1.0 / sqrt(fma(total(squares), share, _EPSILON))
-    weight, bias = layer.weight, layer.bias
-    for column in range(0, padded, LANES):
-        normalized = (out[column] - mean) * gain
-        out[column] = fma(normalized, repeated(weight, column, out), repeated(bias, column, out))
+@inline
+def _gate_and_normalize(raw: Rows, padded: int, layer: Gate, residual: Rows) -> Vector:
+    """From a gate's two halves in `raw` to its result: the first half times the gain that is returned."""
+    # The mean and the variance come from one pass. Measured from one of its own numbers, a row's mean is
+    # too small for their difference to lose digits.
+    origin, sums, squares = spread(residual, 0), filled(raw, -0.0), filled(raw, -0.0)
+    for column in range(0, padded, raw.columns):
+        skipped = keep(residual[column] - origin, layer.width - column, 0.0)
+        raw[column] = x = fma(raw[column], sigmoid(raw[padded + column]), skipped)
+        sums, squares = sums + x, squares + x * x
+    mean = total(sums) * layer.share
+    variance = fma(total(squares), layer.share, fma(mean, 0.0 - mean, _EPSILON))
+    deviation, weight, bias = sqrt(maximum(variance, _EPSILON)), layer.weight, layer.bias
+    for column in range(0, padded, raw.columns):
+        weighted = (raw[column] - mean) * repeated(weight, column, raw)
+        raw[column] = fma(repeated(bias, column, raw), deviation, weighted)
+    return 1.0 / deviation
+
+
+@after_product(2)
+def _gate(raw: Rows, padded: int, layer: Gate, residual: Rows, out: Rows) -> None:
+    gain = _gate_and_normalize(raw, padded, layer, residual)
+    for column in range(0, padded, raw.columns):
+        out[column] = raw[column] * gain
+    append_codes(raw, gain, padded, out)
 
 
 @kernel
 def gate(count: int, layer: Gate, x: Rows, residual: Rows, scratch: Scratch, out: Rows) -> None:
     """Gate, add and normalize. `out` may be `x` or `residual`."""
-    linear(count, layer.linear, x, view(scratch.gates))
-    _gate_and_normalize(count, layer, view(scratch.gates), residual, out)
-    if layer.quantizes:
-        quantize(count, out, layer.padded)
+    _gate(count, layer.linear, x, rows(layer.linear.bias, 0), view(scratch.raw), layer, residual, out)
 
 
-@over_rows
-def _elu(x: Rows, width: int) -> None:
-    for column in range(0, width, LANES):
-        x[column] = elu(x[column])
+@after_product(1)
+def _elu(raw: Rows, padded: int, out: Rows) -> None:
+    for column in range(0, padded, raw.columns):
+        raw[column] = elu(raw[column])
+    append_codes(raw, 1.0, padded, out)
 
 
 @kernel
+def _hidden_layer(count: int, layer: GatedResidual, x: Rows, context: Rows, scratch: Scratch) -> None:
+    """ELU(Linear(x) + context) into `scratch.hidden`, whose INT8 form is all that is read."""
+    _elu(count, layer.linear, x, context, view(scratch.raw), view(scratch.hidden))
+
+
+@inline
 def gated_residual(
     count: int, layer: GatedResidual, x: Rows, context: Rows, scratch: Scratch, out: Rows
 ) -> None:
     """The gated residual network. `context` is already projected, and includes the first bias."""
-    hidden = view(scratch.hidden)
-    add_product(count, layer.linear, x, context, hidden)
-    _elu(count, hidden, layer.linear.outputs)
-    quantize(count, hidden, layer.linear.outputs)
-    gate(count, layer.gate, hidden, x, scratch, out)
+    _hidden_layer(count, layer, x, context, scratch)
+    gate(count, layer.gate, view(scratch.hidden), x, scratch, out)
 
 
 @inline
@@ -179,62 +205,63 @@ def no_context(layer: GatedResidual) -> Rows:
 
 
 @inline
-def exponentiate(scores: Rows, width: int) -> Vector:
-    """Turn scores into the numerators of their softmax, and return its denominator. -Inf is masked."""
-    peak = filled(scores, -math.inf)
-    for column in range(0, width, LANES):
-        peak = maximum(scores[column], peak)
-    peak = largest(peak)
-    sums = filled(scores, 0.0)
-    for column in range(0, width, LANES):
-        weights = exp(scores[column] - peak)
-        scores[column] = weights
+def exponentiate(scores: Rows, gain: Vector, width: int) -> Vector:
+    """Turn `scores` into the numerators of softmax(gain * scores), and return its denominator."""
+    peaks = filled(scores, -math.inf)
+    for column in range(0, width, scores.columns):
+        peaks = maximum(scores[column], peaks)
+    peak, sums = largest(peaks), filled(scores, -0.0)
+    for column in range(0, width, scores.columns):
+        scores[column] = weights = exp((scores[column] - peak) * gain)
         sums = sums + weights
     return total(sums)
 
 
-@over_rows
-def _weigh(x: Rows, scores: Rows, width: int, padded: int) -> None:
-    last = padded - LANES
-    scores[last] = keep(scores[last], width - last, -math.inf)
-    gain = float(width) / exponentiate(scores, padded)
-    for column in range(0, padded, LANES):
-        x[column] = x[column] * scores[column] * gain
+@after_product(2, widest=3 * LANES)
+def _weigh(raw: Rows, padded: int, layer: Gate, x: Rows) -> None:
+    gain = _gate_and_normalize(raw, padded, layer, x)
+    last = padded - raw.columns
+    raw[last] = keep(raw[last], layer.width - last, -math.inf)
+    scale = float(layer.width) / exponentiate(raw, gain, padded)
+    for column in range(0, padded, raw.columns):
+        raw[column] = raw[column] * x[column]
+    append_codes(raw, scale, padded, x)
 
 
 @kernel
 def select(count: int, layer: Selection, x: Rows, context: Rows, scratch: Scratch) -> None:
-    """Variable selection, in place on embedded rows."""
-    scores, padded = view(scratch.scores), layer.inputs.padded
-    quantize(count, x, padded)
-    gated_residual(count, layer.scores, x, context, scratch, scores)
-    _weigh(count, x, scores, layer.scores.gate.width, padded)
-    quantize(count, x, padded)
+    """Variable selection on embedded rows. The result replaces their INT8 form only."""
+    last = layer.scores.gate
+    quantize(count, x, layer.inputs.padded)
+    _hidden_layer(count, layer.scores, x, context, scratch)
+    _weigh(count, last.linear, view(scratch.hidden), rows(last.linear.bias, 0), view(scratch.raw), last, x)
 
 
 @over_rows
-def _gaps(layer: QuantileHead, raw: Rows) -> None:
-    for column in range(0, layer.padded, LANES):
+def _order(layer: QuantileHead, raw: Rows, out: Rows) -> None:
+    """Write one target's quantiles. Its `raw` outputs become their gaps."""
+    levels, width = layer.levels, layer.padded
+    for column in range(0, width, LANES):
         central = repeated(layer.central, column, raw)
         raw[column] = fma(central, raw[column], (1.0 - central) * softplus(raw[column]))
+    # Neighbouring levels add the same terms in the same order, but for one gap. Rounding is monotonic,
+    # so they cannot cross.
+    for column in range(0, width, LANES):
+        sums = float_tile(raw, levels, shifted(layer.outward, column), width, filled(raw, 0.0))
+        store_part(out, column, levels, sums)
 
 
 @kernel
 def quantiles(layer: QuantileHead, x: Rows, scratch: Scratch, out: F32) -> bool:
     """Write one origin's outputs to the caller's array, and tell whether they are finite."""
-    count, levels, width = layer.horizon, layer.levels, layer.padded
-    raw, result, written = view(scratch.scores), view(scratch.gates), rows(out, layer.outputs)
+    count, raw, written = layer.horizon, view(scratch.raw), rows(out, layer.outputs)
     add_product(count, layer.linear, x, view(layer.bias), raw)
     finite = True
     for row in range(count):
         for column in range(0, layer.linear.outputs, LANES):
             finite &= within(below(raw, row)[column], MAX_FLOAT / 1024)  # so that a sum of gaps is finite too
     for _ in range(layer.targets):
-        _gaps(count, layer, raw)
-        # Neighbouring levels add the same terms in the same order, but for one gap. Rounding is monotonic,
-        # so they cannot cross.
-        float_product(count, width, raw, levels, layer.outward, width, rows(scratch.zeros, 0), result)
-        copy_out(count, result, levels, written)
-        raw, written = beside(raw, width), beside(written, levels)
+        _order(count, layer, raw, written)
+        raw, written = beside(raw, layer.padded), beside(written, layer.levels)
     copy_out(count, raw, layer.extras, written)
     return finite

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tickcast.config import TFTConfig, embedding_dim
 from tickcast.engine.attention import Attention
-from tickcast.engine.dot import QUAD, ZERO_POINT
+from tickcast.engine.dot import QUAD, coding, fit_weights
 from tickcast.engine.layers import Gate, GatedResidual, Inputs, QuantileHead, Selection
 from tickcast.engine.memory import Arena
 from tickcast.engine.products import MAX_CODE, Linear, quantized_width
@@ -67,17 +67,17 @@ class Packer:
         channels = int(order.max()) + 1
         codes, scales = (_arranged(x, order) for x in self.codes(weight, channels, inputs))
         outputs, quads = len(codes), padded(inputs, QUAD) // QUAD
-        wide = np.zeros((outputs, quads * QUAD), np.int8)
-        wide[:, :inputs] = codes
-        strips = [wide[at : at + STRIP].view(np.int32).T.ravel() for at in range(0, outputs, STRIP)]
+        codes, scales = fit_weights(np.pad(codes, [(0, 0), (0, quads * QUAD - inputs)]), scales)
+        strips = [codes[at : at + STRIP].view(np.int32).T.ravel() for at in range(0, outputs, STRIP)]
         added = _arranged(self.floats(bias, channels), order) if bias else np.zeros(0)
+        limit, zero_point = coding(inputs)
         return Linear(
             inputs=padded(inputs),
             outputs=outputs,
             quads=quads,
             weights=self.arena.keep(np.concatenate(strips), np.int32),
-            offsets=self.arena.keep(-ZERO_POINT * codes.sum(1, np.int32), np.int32),
-            scales=self.arena.keep(scales * (gain / MAX_CODE)),
+            offsets=self.arena.keep(-zero_point * codes.sum(1, np.int32), np.int32),
+            scales=self.arena.keep(scales * (gain / limit)),
             bias=self.arena.keep(added * gain),
         )
 
@@ -100,8 +100,7 @@ class Packer:
         """A `Gate`."""
         return Gate(
             width=width,
-            padded=padded(width),
-            quantizes=True,
+            share=1 / width,
             linear=self.linear(f"{name}.linear", inputs, width, width),
             weight=self.arena.keep_padded(self.floats(f"{name}.norm.weight", width)),
             bias=self.arena.keep_padded(self.floats(f"{name}.norm.bias", width)),
@@ -134,9 +133,7 @@ class Packer:
             widths=np.array(widths, np.int64),
             embeddings=np.concatenate(tables),
         )
-        scores = self.gated_residual(f"{name}.scores", width, hidden)
-        scores.gate.quantizes = False
-        return Selection(inputs=inputs, scores=scores)
+        return Selection(inputs=inputs, scores=self.gated_residual(f"{name}.scores", width, hidden))
 
     def buffer(self, values: Array, fill: float = 0.0) -> Buffer:
         """A constant matrix."""
@@ -148,6 +145,7 @@ class Packer:
         keys, steps = c.num_heads * c.head_dim, c.prediction_horizon
         return Attention(
             heads=c.num_heads,
+            share=1 / c.num_heads,
             head_dim=c.head_dim,
             lookback=c.lookback,
             horizon=steps,

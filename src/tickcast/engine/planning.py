@@ -56,7 +56,7 @@ def new_lstm_states(arena: Arena, layer: LSTMLayer, rows: int) -> Buffer:
 def _new_workspace(net: Network, rows: int, series: int) -> Workspace:
     arena, attention, lstm = Arena(), net.attention, net.encoder[0]
     inputs = max(selection.inputs.padded for selection in (net.static, net.historical, net.known))
-    levels, scores = net.head.linear.outputs, attention.slots + attention.steps
+    scores = attention.slots + attention.steps
 
     def activations(*widths: int) -> Buffer:
         return arena.buffer(rows, quantized_width(max(widths)))
@@ -66,14 +66,12 @@ def _new_workspace(net: Network, rows: int, series: int) -> Workspace:
         spare=[new_state(net) for _ in range(series)],
         scratch=Scratch(
             hidden=activations(net.width),
-            gates=arena.buffer(rows, max(2 * net.width, 2 * inputs, levels)),
-            scores=activations(inputs, levels),
-            zeros=arena.zeros((max(net.width, levels, scores),)),
+            raw=arena.buffer(rows, max(2 * net.width, 2 * inputs, net.head.linear.outputs)),
+            zeros=arena.zeros((max(net.width, attention.slots),)),
         ),
         gates=arena.buffer(rows, lstm.input.outputs),
         scores=Scores(
             own_keys=arena.zeros((attention.key_width, attention.steps)),
-            absent=arena.zeros((attention.slots,)),
             head=arena.buffer(attention.horizon, scores),
             weights=arena.buffer(attention.horizon, scores),
         ),

@@ -5,37 +5,35 @@ row's INT8 form: its largest magnitude, then a code for each float. The scale is
 a result never depends on the other rows of a batch.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from tickcast.compiled.jit import inline, kernel
-from tickcast.compiled.struct import F32, I32, Struct, shifted
+from tickcast.compiled.struct import F32, I32, Struct
 from tickcast.engine.activations import ROUNDER
-from tickcast.engine.dot import QUAD, ZERO_POINT, dot
+from tickcast.engine.dot import QUAD, coding, dot
 from tickcast.engine.rows import (
     Rows,
     beside,
     filled,
+    first_group,
+    in_registers,
     load_part,
+    narrower,
     repeated,
     rows,
     spread,
     store_bytes,
     store_part,
+    wider,
 )
-from tickcast.engine.tiles import STRIP, over_rows, over_tiles
-from tickcast.engine.vector import (
-    LANES,
-    Vector,
-    absolute,
-    add_integers,
-    fma,
-    largest,
-    maximum,
-    padded,
-    to_float,
-)
+from tickcast.engine.tiles import over_rows, over_short_rows, over_tiles
+from tickcast.engine.vector import LANES, Vector, absolute, fma, largest, maximum, padded, to_float
 
-MAX_CODE = 127
+MAX_CODE = 127  # of a weight
 _CODES = LANES  # floats from the end of a row's own to its first code; the largest magnitude fills them
 _LEAST_PEAK = 1e-20  # keeps a row of zeros from dividing by zero
+_coding = inline(coding)
 
 
 def quantized_width(width: int) -> int:
@@ -55,37 +53,34 @@ class Linear(Struct):
     bias: F32  # [outputs], or empty if the caller always has something else to add
 
 
+@inline
+def append_codes(x: Rows, scale: Vector, width: int, out: Rows) -> None:
+    """Write the INT8 form of `scale * x` after the floats of `out`. Both have the padded `width`.
+
+    The codes do not depend on a row's positive `scale`, so they need not wait for it.
+    """
+    peak = filled(x, _LEAST_PEAK)
+    for column in range(0, width, x.columns):
+        peak = maximum(absolute(x[column]), peak)
+    largest_of_row = largest(peak)
+    first_group(out)[width] = largest_of_row * scale
+    limit, zero_point = _coding(width)
+    gain = float(limit) / largest_of_row
+    for column in range(0, width, x.columns):
+        store_bytes(out, width + _CODES + column // QUAD, fma(x[column], gain, ROUNDER + zero_point))
+
+
 @over_rows
 def quantize(x: Rows, width: int) -> None:
     """Append their INT8 form to rows of the padded `width`."""
-    peak = filled(x, _LEAST_PEAK)
-    for column in range(0, width, LANES):
-        peak = maximum(absolute(x[column]), peak)
-    peak = largest(peak)
-    x[width] = peak
-    gain = float(MAX_CODE) / peak
-    for column in range(0, width, LANES):
-        store_bytes(x, width + _CODES + column // QUAD, fma(x[column], gain, ROUNDER + ZERO_POINT))
+    append_codes(x, 1.0, width, x)
 
 
 @inline
 def product_tile(layer: Linear, x: Rows, column: int, addend: Rows) -> Vector:
     """The tile at `column` of addend + x @ weights.T, where `x` is quantized."""
-    quads, codes = layer.quads, beside(x, layer.inputs + _CODES)
-    strip = column - column % STRIP
-    weights = shifted(layer.weights, strip * quads + column - strip)
-    apart = min(STRIP, layer.outputs - strip)
-    sums, quad = repeated(layer.offsets, column, addend), 0
-    if x.height == 1:  # one row has too few sums to keep the multipliers busy, so it takes two sets
-        others = filled(addend, 0.0)
-        while quad + 1 < quads:
-            sums = dot(sums, codes, quad, shifted(weights, quad * apart))
-            others = dot(others, codes, quad + 1, shifted(weights, (quad + 1) * apart))
-            quad += 2
-        sums = add_integers(sums, others)
-    while quad < quads:
-        sums = dot(sums, codes, quad, shifted(weights, quad * apart))
-        quad += 1
+    first, codes = repeated(layer.offsets, column, addend), beside(x, layer.inputs + _CODES)
+    sums = dot(first, codes, layer.weights, layer.quads, layer.outputs, column)
     # One scale at a time: their product would be a second tile, for which there are no registers.
     return fma(
         to_float(sums) * repeated(layer.scales, column, addend), spread(x, layer.inputs), addend[column]
@@ -109,13 +104,48 @@ def linear(count: int, layer: Linear, x: Rows, out: Rows) -> None:
     add_product(count, layer, x, rows(layer.bias, 0), out)
 
 
-@over_tiles
-def float_product(column: int, x: Rows, depth: int, y: F32, stride: int, addend: Rows, out: Rows) -> None:
-    """out = addend + x[:, :depth] @ y, where the rows of `y` are `stride` apart. Sums run in order."""
-    sums = addend[column]
-    for k in range(depth):
-        sums = fma(spread(x, k), repeated(y, k * stride + column, out), sums)
-    out[column] = sums
+def after_product(parts: int, widest: int = 2 * LANES) -> Callable[..., Callable[..., None]]:
+    """Turn `body(raw, width, *arguments)` into `kernel(count, layer, x, addend, raw, *arguments)`.
+
+    The kernel sets raw = addend + x @ weights.T, which is `parts` rows of the padded `width` side by side,
+    and runs `body` on it. Rows up to `widest` stay in registers throughout, and `raw` is not touched.
+    """
+
+    def decorate(body: Callable[..., None]) -> Callable[..., None]:
+        inlined, long_rows = inline(body), over_rows(body)
+
+        def short(layer: Linear, x: Rows, addend: Rows, arguments: Any) -> None:
+            raw = in_registers(product_tile(layer, x, 0, wider(addend, parts)))
+            inlined(narrower(raw, parts), x.columns, *arguments)
+
+        short.__name__ = short.__qualname__ = f"{body.__name__}_short"
+        short_rows = over_short_rows(parts, widest)(short)
+
+        def both(count: int, layer: Linear, x: Rows, addend: Rows, raw: Rows, *arguments: Any) -> None:
+            width = layer.outputs // parts
+            if not short_rows(count, width, layer, x, addend, arguments):
+                add_product(count, layer, x, addend, raw)
+                long_rows(count, raw, width, *arguments)
+
+        return inline(both)
+
+    return decorate
+
+
+@inline
+def float_tile(x: Rows, depth: int, y: F32, stride: int, addend: Vector) -> Vector:
+    """addend + x[:, :depth] @ y in FP32, where the rows of `y` are `stride` apart.
+
+    The even terms are summed in order, and so are the odd ones: two sums take half as long to wait for.
+    """
+    even, odd, k = addend, filled(x, 0.0), 0
+    while k + 1 < depth:
+        even = fma(spread(x, k), repeated(y, k * stride, x), even)
+        odd = fma(spread(x, k + 1), repeated(y, (k + 1) * stride, x), odd)
+        k += 2
+    if k < depth:
+        even = fma(spread(x, k), repeated(y, k * stride, x), even)
+    return even + odd
 
 
 @kernel

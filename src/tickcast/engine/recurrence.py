@@ -1,13 +1,13 @@
 """One LSTM layer over a block of rows, for the network and for `Int8LSTM` alike."""
 
-from tickcast.compiled.jit import kernel
+from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import Struct
 from tickcast.engine.activations import sigmoid, tanh
 from tickcast.engine.cpu import cache_sizes
-from tickcast.engine.products import Linear, linear, product_tile, quantize
-from tickcast.engine.rows import Rows, every, narrow
-from tickcast.engine.tiles import STRIP, over_strips
-from tickcast.engine.vector import fma, groups
+from tickcast.engine.products import Linear, append_codes, linear, product_tile, quantize
+from tickcast.engine.rows import Rows, every, in_registers, narrower, wider
+from tickcast.engine.tiles import STRIP, over_short_rows, over_strips
+from tickcast.engine.vector import Vector, dealt, fma
 
 GATES = 4
 
@@ -28,15 +28,28 @@ def cached_outputs(width: int) -> int:
     return max((outputs for outputs in fitting if outputs < GATES * width), default=0)
 
 
+@inline
+def _cells(layer: LSTMLayer, column: int, before: Rows, of_inputs: Rows, after: Rows) -> Vector:
+    """Step the units whose gates are the tile of `of_inputs` at `column`, and return their hidden state."""
+    write, forget, candidate, output = dealt(product_tile(layer.recurrent, before, column, of_inputs), GATES)
+    unit, at = column // GATES, layer.cell
+    cell = fma(sigmoid(forget), before[at + unit], sigmoid(write) * tanh(candidate))
+    hidden = sigmoid(output) * tanh(cell)
+    after[at + unit], after[unit] = cell, hidden
+    return hidden
+
+
 @over_strips
 def _step(done: int, layer: LSTMLayer, first: int, before: Rows, of_inputs: Rows, after: Rows) -> None:
     column, outputs = first + done, layer.recurrent.outputs
     column = column if column < outputs else column - outputs
-    write, forget, candidate, output = groups(product_tile(layer.recurrent, before, column, of_inputs))
-    unit, at = column // GATES, layer.cell
-    cell = fma(sigmoid(forget), narrow(before)[at + unit], sigmoid(write) * tanh(candidate))
-    narrow(after)[at + unit] = cell
-    narrow(after)[unit] = sigmoid(output) * tanh(cell)
+    _cells(layer, column, narrower(before, GATES), of_inputs, narrower(after, GATES))
+
+
+@over_short_rows(GATES)
+def _short_step(layer: LSTMLayer, before: Rows, of_inputs: Rows, after: Rows) -> None:
+    hidden = _cells(layer, 0, before, wider(of_inputs, GATES), after)
+    append_codes(in_registers(hidden), 1.0, after.columns, after)
 
 
 @kernel
@@ -49,9 +62,10 @@ def recur(series: int, steps: int, layer: LSTMLayer, x: Rows, state: Rows, gates
     linear(series * steps, layer.input, x, gates)
     first, outputs = 0, layer.recurrent.outputs
     for step in range(steps):
-        after = every(out, step, steps)
-        _step(series, outputs, layer, first, state, every(gates, step, steps), after)
-        quantize(series, after, layer.width)
+        of_inputs, after = every(gates, step, steps), every(out, step, steps)
+        if not _short_step(series, layer.width, layer, state, of_inputs, after):
+            _step(series, outputs, layer, first, state, of_inputs, after)
+            quantize(series, after, layer.width)
         state = after
         # The next step starts with the weights that the cache still holds, and goes round. Sweeping back
         # over them instead would break the stream that the CPU prefetches.

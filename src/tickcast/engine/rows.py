@@ -1,8 +1,9 @@
 """Rows of floats in memory, as compiled code sees them.
 
 `Rows` is a pointer and a stride. Its type also says how large a tile it moves: `x[column]` loads a
-`Vector` from that column of the first rows, and `x[column] = v` stores one. `rows(...)` makes one that
-moves a single group of lanes, and `engine.tiles` hands kernels larger ones. Nothing checks bounds.
+`Vector` from that column of the first rows, `x.columns` wide, and `x[column] = v` stores one. `rows(...)`
+makes one that moves a single group of lanes, and `engine.tiles` hands kernels larger ones. Nothing checks
+bounds.
 """
 
 import operator
@@ -64,12 +65,12 @@ class _RowsAttribute(AttributeTemplate):
     key = RowsType
 
     def generic_resolve(self, kind: RowsType, name: str) -> Any:
-        return {"data": _POINTER, "stride": types.int64, "height": types.int64}.get(name)
+        return {"data": _POINTER, "stride": types.int64, "columns": types.int64}.get(name)
 
 
 lower_getattr(RowsType, "data")(lambda context, builder, kind, x: builder.extract_value(x, 0))
 lower_getattr(RowsType, "stride")(lambda context, builder, kind, x: builder.extract_value(x, 1))
-lower_getattr(RowsType, "height")(lambda context, builder, kind, x: _INDEX(kind.tile.rows))
+lower_getattr(RowsType, "columns")(lambda context, builder, kind, x: _INDEX(kind.tile.groups * LANES))
 
 
 def address(builder: Any, x: Any, row: Any, column: Any, kind: Any = FLOATS, group: int = 0) -> Any:
@@ -159,10 +160,37 @@ def beside(_: Any, x: Any, column: Any) -> Any:
     return x(x, types.int64), emit
 
 
+def _regrouped(x: RowsType, factor: Any, groups: int) -> Any:
+    return RowsType(VectorType(x.tile.rows, groups))(x, factor), lambda context, builder, _, values: values[0]
+
+
+@intrinsic(prefer_literal=True)
+def narrower(_: Any, x: Any, factor: Any) -> Any:
+    """The same rows, moving tiles that are a constant `factor` narrower."""
+    return _regrouped(x, factor, x.tile.groups // factor.literal_value)
+
+
+@intrinsic(prefer_literal=True)
+def wider(_: Any, x: Any, factor: Any) -> Any:
+    """The same rows, moving tiles that are a constant `factor` wider."""
+    return _regrouped(x, factor, x.tile.groups * factor.literal_value)
+
+
 @intrinsic
-def narrow(_: Any, x: Any) -> Any:
-    """The same rows, moving tiles of the same height that are one group of lanes wide."""
+def first_group(_: Any, x: Any) -> Any:
+    """The same rows, moving tiles that are one group of lanes wide."""
     return RowsType(VectorType(x.tile.rows, 1))(x), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
+def in_registers(_: Any, tile: Any) -> Any:
+    """Rows that hold just `tile`. If their columns are all constants, LLVM never puts them in memory."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = builder.bitcast(cgutils.alloca_once_value(builder, values[0]), ir.FloatType().as_pointer())
+        return cgutils.make_anonymous_struct(builder, [data, _INDEX(tile.groups * LANES)])
+
+    return RowsType(tile)(tile), emit
 
 
 @intrinsic
@@ -230,13 +258,15 @@ def store_part(_: Any, x: Any, column: Any, width: Any, vector: Any) -> Any:
 
 @intrinsic
 def store_bytes(_: Any, x: Any, column: Any, vector: Any) -> Any:
-    """Store the lowest byte of each lane, which fills the place of four floats in each row."""
+    """Store the lowest byte of each lane. A group of lanes then fills the place of four floats."""
     packed = ir.VectorType(ir.IntType(8), LANES)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        for row in range(x.tile.rows):
-            low = builder.trunc(builder.bitcast(builder.extract_value(values[2], row), INTS), packed)
-            builder.store(low, address(builder, values[0], row, values[1], packed), align=4)
+        for part in range(x.tile.rows * x.tile.groups):
+            row, group = divmod(part, x.tile.groups)
+            low = builder.trunc(builder.bitcast(builder.extract_value(values[2], part), INTS), packed)
+            at = builder.gep(address(builder, values[0], row, values[1], packed), [_INDEX(group)])
+            builder.store(low, at, align=4)
 
     return types.void(x, types.int64, x.tile), emit
 

@@ -5,7 +5,7 @@ The stages work on a block of rows, which holds all those of its first series, t
 
 from typing import NamedTuple
 
-from tickcast.compiled.jit import kernel
+from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, Struct, shifted
 from tickcast.engine.attention import Attention, attend, remember
 from tickcast.engine.layers import (
@@ -82,7 +82,7 @@ def begin(net: Network, work: Workspace, state: State, static: F32) -> None:
     state.memory.seen = 0
 
 
-@kernel
+@inline
 def _context(net: Network, block: Block, each: int, kind: int) -> Rows:
     """The context of one `kind` for `each` rows per series."""
     if block.series == 1:
@@ -167,8 +167,7 @@ def decode(net: Network, block: Block, each: int, first: int, apart: int, new: b
         memory, row = block.states[origin // each].memory, origin * steps
         remember(int(new), attention, memory, below(view(work.encoded), first + origin * apart))
         own_query, own_key_value = below(query, row), below(key_value, row)
-        attend(attention, own_query, own_key_value, memory, work.scores, scratch.zeros, below(attended, row))
-    quantize(count, attended, attention.value_width)
+        attend(attention, own_query, own_key_value, memory, work.scores, below(attended, row))
 
     gate(count, net.attention_gate, attended, x, scratch, x)
     gated_residual(count, net.feed_forward, x, no_context(net.feed_forward), scratch, x)

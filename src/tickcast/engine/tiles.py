@@ -19,17 +19,35 @@ from tickcast.engine.vector import LANES, VectorType
 
 Shapes = Sequence[tuple[int, int]]  # rows and groups of lanes; widest first, then tallest
 
-STRIP = 4 * LANES  # the widest tile
+STRIP = 4 * LANES  # outputs whose weights lie together
+_FEW = 20  # rows, times their parts, up to which `over_short_rows` pays
 
-# The sums of a product's tile must stay in registers: AVX-512 has room for 32 groups, the others for 8.
-_ROW_SHAPES: Shapes
+# The sums of a product's tile must stay in registers, beside its operands.
 _PRODUCT_SHAPES: Shapes
+_HEIGHTS: Sequence[int]  # of tiles that go along whole rows
 if PATH == "avx512-vnni":
-    _ROW_SHAPES = ((6, 1), (4, 1), (2, 1), (1, 1))
-    _PRODUCT_SHAPES = ((6, 4), (4, 4), (2, 4), (1, 4), (10, 2), (4, 2), (1, 2), (10, 1), (4, 1), (1, 1))
+    MAX_SUMS, _HEIGHTS = 24, (5, 3, 1)
+    _PRODUCT_SHAPES = [(height, 4) for height in (6, 4, 3, 2, 1)]
+    _PRODUCT_SHAPES += [(height, groups) for groups in (2, 1) for height in (10, 3, 1)]
 else:
-    _ROW_SHAPES = ((2, 1), (1, 1))
+    MAX_SUMS, _HEIGHTS = 4, (2, 1)
     _PRODUCT_SHAPES = ((1, 4), (4, 1), (2, 1), (1, 1))
+
+
+def _tiled(kind: Any, shape: tuple[int, int]) -> Any:
+    """The type `kind`, with tiles of this shape for all the `Rows` in it."""
+    if isinstance(kind, types.BaseTuple):
+        return types.Tuple([_tiled(part, shape) for part in kind])
+    return RowsType(VectorType(*shape)) if isinstance(kind, RowsType) else kind
+
+
+def _from_row(builder: Any, kind: Any, value: Any, row: Any) -> Any:
+    """`value`, with all the `Rows` in it moved down to `row`."""
+    if isinstance(kind, types.BaseTuple):
+        for i, part in enumerate(kind):
+            moved = _from_row(builder, part, builder.extract_value(value, i), row)
+            value = builder.insert_value(value, moved, i)
+    return moved_down(builder, value, row) if isinstance(kind, RowsType) else value
 
 
 def _first_fit(body: Callable[..., None], shapes: Shapes) -> Any:
@@ -37,25 +55,17 @@ def _first_fit(body: Callable[..., None], shapes: Shapes) -> Any:
 
     Each `Rows` argument is moved down to `row` and given that shape, which is returned.
     """
-    compiled = inline(body)
+    # A function for each shape: in one, LLVM would work out the addresses of them all before choosing.
+    compiled = kernel(body)
 
     @intrinsic
     def fit(typing: Any, row: Any, rows: Any, columns: Any, arguments: Any) -> Any:
         function = typeof(compiled)
-
-        def signature(shape: tuple[int, int]) -> Any:
-            tiled = RowsType(VectorType(*shape))
-            kinds = tuple(tiled if isinstance(kind, RowsType) else kind for kind in arguments)
-            return function.get_call_type(typing, kinds, {})
-
-        signatures = [signature(shape) for shape in shapes]
+        signatures = [function.get_call_type(typing, tuple(_tiled(arguments, s)), {}) for s in shapes]
 
         def emit(context: Any, builder: Any, own: Any, values: Any) -> Any:
             first, *room, packed = values
-            given = [
-                moved_down(builder, value, first) if isinstance(kind, RowsType) else value
-                for kind, value in zip(arguments, cgutils.unpack_tuple(builder, packed), strict=True)
-            ]
+            given = cgutils.unpack_tuple(builder, _from_row(builder, arguments, packed, first))
             used = cgutils.alloca_once(builder, context.get_value_type(own.return_type))
             done = builder.append_basic_block()
             for (height, groups), shaped in zip(shapes, signatures, strict=True):
@@ -76,21 +86,47 @@ def _first_fit(body: Callable[..., None], shapes: Shapes) -> Any:
     return fit
 
 
-def _named(loop: Callable[..., None], body: Callable[..., None]) -> Callable[..., None]:
+def _named(loop: Callable[..., Any], body: Callable[..., None]) -> Callable[..., Any]:
     loop.__name__ = loop.__qualname__ = f"{body.__name__}_loop"  # as a profile will show it
-    return kernel(loop)
+    return loop
 
 
 def over_rows(body: Callable[..., None]) -> Callable[..., None]:
     """Turn `body(*arguments)` into `kernel(count, *arguments)`, which runs it on `count` rows."""
-    fit = _first_fit(body, _ROW_SHAPES)
+    fit = _first_fit(body, [(height, 1) for height in _HEIGHTS])
 
     def loop(count: int, *arguments: Any) -> None:
         row = 0
         while row < count:
             row += fit(row, count - row, LANES, arguments)[0]
 
-    return _named(loop, body)
+    return inline(_named(loop, body))
+
+
+def over_short_rows(parts: int, widest: int = 2 * LANES) -> Callable[..., Callable[..., bool]]:
+    """Turn `body(*arguments)` into `kernel(count, width, *arguments)`, with tiles that hold whole rows.
+
+    Nothing then waits for memory, which is much of a small network's time. `body` may hold `parts` such
+    tiles at once. The kernel does nothing, and returns False, if rows of the padded `width` do not fit, or
+    if there are so many that the CPU can work on some while others wait.
+    """
+    most = min(widest // LANES, MAX_SUMS // parts)
+    shapes = [(h, g) for g in range(most, 0, -1) for h in _HEIGHTS if h * g * parts <= MAX_SUMS]
+
+    def decorate(body: Callable[..., None]) -> Callable[..., bool]:
+        fit = _first_fit(body, shapes)
+
+        def loop(count: int, width: int, *arguments: Any) -> bool:
+            if width > most * LANES or count * parts > _FEW:
+                return False
+            row = 0
+            while row < count:
+                row += fit(row, count - row, width, arguments)[0]
+            return True
+
+        return inline(_named(loop, body))
+
+    return decorate
 
 
 def _over_shapes(body: Callable[..., None], shapes: Shapes) -> Callable[..., None]:
@@ -107,7 +143,7 @@ def _over_shapes(body: Callable[..., None], shapes: Shapes) -> Callable[..., Non
                 row += height
             done += room
 
-    return _named(loop, body)
+    return kernel(_named(loop, body))
 
 
 def over_tiles(body: Callable[..., None]) -> Callable[..., None]:

@@ -5,6 +5,7 @@ in NumPy, over numbers too. LLVM splits a group of lanes into whatever registers
 nothing is reordered, so a lane gets the same bits in a tile of any shape.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,8 +84,8 @@ def _lanewise(rule: Callable[..., Any]) -> Callable[..., Any]:
         def operand(kind: Any, value: Any, row: int, group: int) -> Any:
             if isinstance(kind, VectorType):
                 return builder.extract_value(value, row % kind.rows * kind.groups + group % kind.groups)
-            if kind == types.int64:
-                return value
+            if kind == types.int64:  # a count of lanes, which runs on across a row's groups
+                return builder.sub(value, value.type(group * LANES))
             return splat(builder, context.cast(builder, value, kind, types.float32))
 
         def part(*place: int) -> Any:
@@ -127,13 +128,20 @@ def _larger(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
-def _across(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def rule(builder: Any, x: Any) -> Any:
-        for distance in (8, 4, 2, 1):
-            x = combine(builder, x, shuffle(builder, x, [lane ^ distance for lane in range(LANES)]))
-        return x
+def _across(combine: Callable[..., Any], kind: VectorType) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = cgutils.unpack_tuple(builder, values[0], kind.rows * kind.groups)
 
-    return rule
+        def part(row: int, _: int) -> Any:
+            own = parts[row * kind.groups :][: kind.groups]
+            x = functools.reduce(functools.partial(combine, builder), own)
+            for distance in (8, 4, 2, 1):
+                x = combine(builder, x, shuffle(builder, x, [lane ^ distance for lane in range(LANES)]))
+            return x
+
+        return assemble(builder, signature.return_type, part)
+
+    return VectorType(kind.rows, 1)(kind), emit
 
 
 @intrinsic
@@ -172,23 +180,18 @@ def to_float(_: Any, integers: Any) -> Any:
     return _function(lambda b, x: b.sitofp(b.bitcast(x, INTS), FLOATS), integers)
 
 
-@intrinsic
-def add_integers(_: Any, x: Any, y: Any) -> Any:
-    """The sums of lanes that hold int32."""
-    return _function(lambda b, x, y: b.add(b.bitcast(x, INTS), b.bitcast(y, INTS)), x, y)
-
-
-@intrinsic
-def groups(_: Any, x: Any) -> Any:
-    """A tuple of the tile's columns, each one group of lanes wide."""
-    column = VectorType(x.rows, 1)
+@intrinsic(prefer_literal=True)
+def dealt(_: Any, x: Any, count: Any) -> Any:
+    """A tuple of `count` tiles, to which the groups of each row are dealt in turn."""
+    hands = count.literal_value
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         parts = cgutils.unpack_tuple(builder, values[0], x.rows * x.groups)
-        columns = [cgutils.pack_array(builder, parts[i :: x.groups]) for i in range(x.groups)]
-        return cgutils.pack_array(builder, columns)
+        return cgutils.pack_array(
+            builder, [cgutils.pack_array(builder, parts[i::hands]) for i in range(hands)]
+        )
 
-    return types.UniTuple(column, x.groups)(x), emit
+    return types.UniTuple(VectorType(x.rows, x.groups // hands), hands)(x, count), emit
 
 
 @intrinsic
@@ -199,20 +202,20 @@ def as_exponent(_: Any, x: Any) -> Any:
 
 @intrinsic
 def keep(_: Any, x: Any, count: Any, fill: Any) -> Any:
-    """The first `count` lanes of `x`, and `fill` in the others."""
+    """The first `count` lanes of each row of `x`, and `fill` in the others."""
     return _function(lambda b, x, count, fill: b.select(lanes_below(b, count), x, fill), x, count, fill)
 
 
 @intrinsic
 def total(_: Any, x: Any) -> Any:
-    """The sum of each group of lanes, in all of them."""
-    return _function(_across(ir.IRBuilder.fadd), x)
+    """The sum of each row, in all lanes of one group."""
+    return _across(ir.IRBuilder.fadd, x)
 
 
 @intrinsic
 def largest(_: Any, x: Any) -> Any:
-    """The maximum of each group of lanes, in all of them."""
-    return _function(_across(_larger), x)
+    """The maximum of each row, in all lanes of one group."""
+    return _across(_larger, x)
 
 
 @intrinsic
