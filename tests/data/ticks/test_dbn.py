@@ -1,3 +1,4 @@
+import zipfile
 from math import nan
 
 import databento as db
@@ -8,6 +9,7 @@ import pytest
 import tickcast
 from support.dbn import bar, fixed, header, write
 from support.ticks import assert_same, by_time, joined, mbo_records, mbp1_records, write_dbn, write_records
+from tickcast.data.databento.publishers import OFF_MARKET
 from tickcast.data.options import DAY, HOUR, MINUTE, SECOND, parse_time
 from tickcast.data.ticks.events import Events
 from tickcast.data.ticks.generate import Market, generate_events
@@ -191,3 +193,15 @@ def test_the_formats_own_samples(shared_data, schema):
         expected = expected.drop_duplicates() if schema == "mbp-10" else expected
         np.testing.assert_array_equal(tops(path), expected)
         np.testing.assert_array_equal(tops(frame), expected)
+
+
+def test_off_market_trades_are_dropped(tmp_path):
+    block = quote(1, None, None, 0, 0, venue=OFF_MARKET[0], trade=7)
+    assert len(tops(share(tmp_path / "a.dbn", quote(0, 1, 2), block))) == 1
+
+
+def test_a_zip_of_downloads_is_read_as_its_folder(tmp_path, events):
+    with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+        for name, part in (("a.dbn.zst", events[:9000]), ("b.dbn.zst", events[9000:])):
+            archive.write(write_dbn(tmp_path / name, [part]), name)
+    assert_same(read_events(tmp_path / "download.zip"), [events])

@@ -16,6 +16,7 @@ from tickcast.data.symbols import Instrument
 from tickcast.data.ticks import hashmap
 from tickcast.data.ticks.events import CHUNK_EVENTS, FIELDS, Events
 from tickcast.data.ticks.front import Contracts
+from tickcast.data.ticks.grouping import by_series
 from tickcast.data.ticks.kernel import Need, Progress, sequence
 from tickcast.data.ticks.layout import BOOK, CLOCK, Status
 from tickcast.data.ticks.orders import OrderBook, book_of
@@ -23,7 +24,7 @@ from tickcast.errors import ModelError
 from tickcast.files import Tensors, checked, prefixed, under
 
 # Interleaved series share a larger buffer, or their chunks would be too short to be cheap.
-_ROOM_PER_SERIES, _MOST_ROOM = 2048, 1 << 20
+_ROOM_PER_SERIES, _MOST_ROOM = 2048, 1 << 19
 _NO_ORDERS = np.zeros((0, hashmap.WIDTH), np.int64)
 DROPPED = {
     Status.SPREAD: "records of spreads",
@@ -105,18 +106,15 @@ class Sequencer:
             return [
                 Events(instrument.series, instrument.contract, out.time[:1].copy(), out.values[:1].copy())
             ]
-        contract, time, values = out.contract[:count], out.time[:count], out.values[:count]
-        if (contract == contract[0]).all():
-            series, time, values = np.broadcast_to(0, count), time.copy(), values.copy()
-        else:
-            series = self._series_of[contract]
-            order = np.argsort(series.astype(np.min_scalar_type(self._known_series)), kind="stable")
-            series, contract, time, values = (a.take(order, 0) for a in (series, contract, time, values))
+        series_of = self._series_of
+        contract, time, values = by_series(
+            out.contract[:count], out.time[:count], out.values[:count], series_of
+        )
         cuts = np.flatnonzero((contract[1:] != contract[:-1]) | (time[1:] < time[:-1])) + 1
         released, held = list[Events](), [np.zeros(0, np.int64)]
         for start, end in pairwise([0, *cuts.tolist(), count]):
             stop = end
-            if hold and (end == count or series[end] != series[start]):
+            if hold and (end == count or series_of[contract[end]] != series_of[contract[start]]):
                 stop = start + int(time[start:end].searchsorted(time[end - 1]))
                 held.append(np.arange(stop, end))
             instrument = self.contracts.instruments[contract[start]]
