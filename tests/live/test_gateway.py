@@ -1,5 +1,6 @@
 """Databento's real client against the mock gateway, in this process."""
 
+import time
 from threading import Event, Timer
 
 import databento.live.session
@@ -42,7 +43,13 @@ def reaches_the_last_bar(mock, symbols=("ES.FUT",)):
 
 def test_the_clients_own_timeout_leaves_no_socket_open(monkeypatch, caplog):
     monkeypatch.setattr(databento.live.session, "CLIENT_TIMEOUT_MARGIN_SECONDS", -gateway.HEARTBEAT_SECONDS)
-    with Gateway(Silent([NAME]), [NAME, LAST]) as mock:
+
+    def trickle():  # the client's monitor may not start until a later record wakes its loop
+        while True:
+            yield NAME
+            time.sleep(0.05)
+
+    with Gateway(trickle(), [NAME, LAST]) as mock:
         assert reaches_the_last_bar(mock)
     assert "Gateway timeout" in caplog.text
     assert mock.refused == 0

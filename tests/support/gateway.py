@@ -3,9 +3,10 @@
 import hashlib
 import socket
 from contextlib import suppress
+from itertools import chain
 from threading import Lock, Thread
 
-from support.dbn import encode, header
+from support.dbn import header
 
 KEY = "db-" + "madeUpForTests" * 2 + "x"
 CHALLENGE = "0123456789abcdef0123456789abcdef"
@@ -17,7 +18,7 @@ class Silent(list):
 
 
 class Gateway:
-    """Each connection gets the next of `sessions`: a list of records, or the words of a refused login.
+    """Each connection gets the next of `sessions`: some records, or the words of a refused login.
 
     All but the last then close. Like an account with one connection, it refuses a second while one is open.
     """
@@ -75,7 +76,8 @@ class Gateway:
         connection.sendall(b"success=1|session_id=1\n")
         while "start_session" not in (request := next(requests)):
             self.subscriptions.append(request)
-        connection.sendall(encode(header(None, {}, None, dataset), *session))
+        for record in chain([header(None, {}, None, dataset)], session):
+            connection.sendall(bytes(record))
         if isinstance(session, Silent) or not self.sessions:
             next(requests, None)
 
