@@ -227,6 +227,11 @@ def test_a_fixed_number_of_days_is_no_part_of_a_month(every):
     assert_continues(nanoseconds(pd.date_range("2020-01-01", periods=80, freq=every)), 40, market=True)
 
 
+def test_fortnights_with_gaps_are_no_half_months():
+    stamps = np.delete(nanoseconds(pd.date_range("2024-04-05", periods=11, freq="14D")), [3, 7])
+    assert infer_interval({"x": stamps}) == (2 * WEEK, 0)
+
+
 def test_first_trading_days_learn_the_holidays():
     from pandas.tseries.holiday import USFederalHolidayCalendar
 

@@ -110,7 +110,7 @@ def check_hours(name: str, schedule: Schedule, stamps: I64) -> None:
     if (strays := schedule.strays(last)).mean() > 0.9:
         raise DataError(
             f"the stamps of {name}, such as {format_time(int(last[strays][-1]))}, fall between those that "
-            f"the model was fitted on. {advice}"
+            f"the model was fitted on. {advice}; or else fit a model on these"
         )
 
 

@@ -60,7 +60,9 @@ def _interval(name: str, stamps: I64) -> tuple[int, int]:
     if 1 <= months <= 12 and abs(typical - months * _MEAN_MONTH) < 4 * DAY and not four_weekly:
         return months * MONTH, months
     sizes, counts = np.unique(gaps, return_counts=True)
-    if 8 * DAY <= typical <= 16 * DAY and counts.max() < 0.9 * len(gaps):
+    if 8 * DAY <= typical <= 16 * DAY and (gaps % sizes[counts.argmax()] != 0).sum() > max(
+        1, len(gaps) // 10
+    ):
         parts = 2 if np.median(gaps) > 12 * DAY else 3
         if fit_month_rule(stamps // DAY, parts, stamps[:0])[1] > 0.8:
             return MONTH // parts, 0
