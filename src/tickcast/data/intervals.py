@@ -89,4 +89,4 @@ def _is_cut_short(stamps: I64, chosen: NDArray[np.bool_]) -> bool:
     """Whether the chosen bars are those that an open or a close cuts short, as from 09:30 to 10:00."""
     # At most two a day, which daylight saving may move.
     times = len(np.unique(stamps[:-1][chosen] % DAY))
-    return times <= min(4, chosen.sum() // 2) and not (chosen[1:] & chosen[:-1]).any()
+    return times <= min(4, int(chosen.sum()) // 2) and not (chosen[1:] & chosen[:-1]).any()
