@@ -157,3 +157,9 @@ def test_shares_named_like_futures_get_neither(name):
         frame = bars(times, 70, 0.01)
         assert (calendar_of(name, frame), trading_day(name, frame)) == (None, Session.LOCAL)
     assert calendar_of(name, bars(hours(SPRING, 16, 16.01), 70, 0.01)) == "NYSE"
+
+
+def test_a_coin_is_not_its_future():
+    always = pl.datetime_range(WINTER[0], WINTER[-1], "5m", time_unit="ns", eager=True)
+    assert calendar_of("BTC_5m", bars(always, tick=0.1)) is None
+    assert calendar_of("BTC_5m", bars(tick=5)) == "CME Globex Crypto"

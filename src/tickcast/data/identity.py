@@ -21,6 +21,7 @@ _FEW = 5  # bars, which prove nothing
 _STRAY = 0.02  # a share of bars that is as good as none
 _SHARES_REST = 7 * HOUR  # US shares trade from 04:00 to 20:00 at most, and daylight saving adds an hour
 _SHARES_TICK = 0.01
+_COINS = ("BTC", "ETH")  # unlike their futures, these have always traded through the weekend
 _SHIFTS = np.arange(-20 * HOUR, 20 * HOUR + 1, ZONE_STEP)
 _ENOUGH_PRICES = 20  # so many distinct prices do not lie on a wider grid by chance
 _PRICE_FACTOR, _PRICE_FACTOR_A_YEAR = 2.0, 1.5
@@ -61,8 +62,9 @@ def is_futures(name: str, bars: pl.DataFrame) -> bool:
     if not len(stamps) or np.ptp(stamps) < DAY:
         return True
     stamps = stamps[:: 1 + len(stamps) // _EXAMINED_ROWS]
-    if (np.abs((stamps - MONDAY) % WEEK - _SATURDAY - 16 * HOUR) < 8 * HOUR).mean() > _STRAY:
-        return False  # a coin, which trades through the weekend
+    on_saturday = np.abs((stamps - MONDAY) % WEEK - _SATURDAY - 16 * HOUR) < 8 * HOUR
+    if found in _COINS and on_saturday.mean() > _STRAY:
+        return False
     counts = np.bincount(stamps % DAY // ZONE_STEP)
     traded = np.flatnonzero(counts > _STRAY * counts[counts > 0].mean()) * ZONE_STEP
     if np.diff(traded, append=traded[0] + DAY).max() < _SHARES_REST:
