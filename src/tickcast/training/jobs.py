@@ -87,11 +87,13 @@ def _ray_map[Job, Result](
     import ray
     import torch
 
+    from tickcast.training.threads import VARIABLE
+
     # Sums round differently on different numbers of threads, so each job gets as many as it would here.
-    threads = torch.get_num_threads()
+    threads, asked = torch.get_num_threads(), os.environ.get(VARIABLE, "")
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     task = ray.remote(**_resources(nodes, threads, device), max_retries=RETRIES)(_run)
-    pending = [task.remote(function, job, threads) for job in jobs]
+    pending = [task.remote(function, job, threads, asked) for job in jobs]
     try:
         while pending:
             yield ray.get(pending[0])
@@ -105,8 +107,11 @@ def _ray_map[Job, Result](
             ray.cancel(job, force=True)
 
 
-def _run[Job, Result](function: Callable[[Job], Result], job: Job, threads: int) -> Result:
+def _run[Job, Result](function: Callable[[Job], Result], job: Job, threads: int, asked: str) -> Result:
     import torch
 
+    from tickcast.training.threads import VARIABLE
+
     torch.set_num_threads(threads)
-    return function(job)
+    with patch.dict(os.environ, {VARIABLE: asked}):  # Ray sets its own, which is not the user's wish
+        return function(job)

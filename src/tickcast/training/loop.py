@@ -17,7 +17,7 @@ from tickcast.training.memory import memory_kept
 from tickcast.training.progress import deferred_interrupt, progress_bar
 from tickcast.training.record import Record, validation_interval
 from tickcast.training.segments import Examples
-from tickcast.training.waiting import passive_waiting
+from tickcast.training.threads import training_threads
 
 INTERRUPTED = "interrupted"
 
@@ -58,7 +58,7 @@ def train(
         network, Learner(network, examples, options, Rank.join(options.device)), validate, on_validation
     )
     try:
-        with memory_kept(), passive_waiting():
+        with memory_kept(), training_threads(network.config.hidden_dim, options.batch_size):
             stopped = run.until_stopped(started)
     except _Diverged as cause:
         if not run.record.step:
