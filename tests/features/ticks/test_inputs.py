@@ -8,7 +8,7 @@ import pytest
 from tickcast.compiled.jit import entry
 from tickcast.compiled.struct import F32, F64
 from tickcast.features.ticks.inputs import KNOWN_INPUTS, ROW_INPUTS, look_ahead, write_row
-from tickcast.features.ticks.scale import snap
+from tickcast.features.ticks.scale import direction_chances, mid_grid, snap
 from tickcast.features.ticks.state import (
     HAS_MID,
     IS_ROW,
@@ -39,8 +39,8 @@ def _read(ticks: Ticks, row: F32, future: F32, width: int, center: F64, scale: F
 
 
 @entry
-def _snap(prices: F64, count: int, mid: float, tick: float) -> None:
-    snap(prices, count, mid, tick)
+def _snap(prices: F64, levels: F64, count: int, state: TickState, extras: F32) -> None:
+    snap(prices, levels, count, state.mid, mid_grid(state), direction_chances(extras))
 
 
 def read(ticks):
@@ -283,7 +283,21 @@ def test_any_values_leave_the_state_finite_and_the_inputs_bounded():
             assert ticks.state.tick > 0
 
 
-def test_snapping_gives_exact_half_ticks_in_order():
-    prices = np.array([49.0, 49.0424, 49.0426, 49.0474, 49.0476, 49.2013])
-    _snap(prices, len(prices), 49.045, 0.01)
-    assert list(prices) == [49.0, 49.04, 49.045, 49.045, 49.05, 49.2]
+@pytest.mark.parametrize(
+    ("typical_spread", "spread", "log_odds", "snapped"),
+    [
+        (0.03, 0.01, (-0.7, -0.7), [49.0, 49.04, 49.045, 49.045, 49.055, 49.2]),  # a quarter down, and up
+        (0.03, 0.01, (-3.0, -9.0), [49.0, 49.045, 49.045, 49.045, 49.045, 49.045]),
+        (0.03, 0.01, (0.0, 1e9), [49.05, 49.05, 49.05, 49.05, 49.055, 49.2]),
+        (0.011, 0.01, (-0.7, -0.7), [49.005, 49.035, 49.045, 49.045, 49.055, 49.205]),
+        (0.011, 0.02, (-0.7, -0.7), [49.005, 49.045, 49.05, 49.05, 49.055, 49.205]),
+    ],
+)
+def test_quantiles_snap_to_the_grid_and_agree_with_the_chances(typical_spread, spread, log_odds, snapped):
+    state = initial_state()
+    state.tick, state.typical_spread, state.spread = 0.01, typical_spread, spread
+    state.mid = 49.04 + spread / 2
+    prices = np.array([49.001, 49.044, 49.0449, 49.0476, 49.0526, 49.2013])
+    levels = np.array([0.01, 0.2, 0.3, 0.7, 0.8, 0.99])
+    _snap(prices, levels, len(prices), state.address, np.array([0, *log_odds], "f4"))
+    assert list(prices) == snapped

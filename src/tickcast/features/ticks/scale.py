@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tickcast.compiled.jit import inline, kernel
-from tickcast.compiled.struct import F64
+from tickcast.compiled.struct import F32, F64
 from tickcast.features.ticks.state import (
     DISTANCE,
     S_8,
@@ -14,9 +14,17 @@ from tickcast.features.ticks.state import (
     SECONDS,
     SPAN_COUNT,
     TickState,
+    capped,
     decimal_scale,
     rounded,
 )
+
+# What follows a step's quantiles in the network's output. The mean is scaled as they are, and the others
+# are the log odds of a fall and of a rise, each against no move.
+EXTRA_OUTPUTS = ("mean", "p_down", "p_up")
+MEAN, P_DOWN, P_UP = range(len(EXTRA_OUTPUTS))
+_MAX_LOG_ODDS = 30.0
+_TIGHT = 1.25  # ticks: under this typical spread, the spread at any horizon is taken to be one tick
 
 
 @inline
@@ -38,10 +46,38 @@ def move_scale(state: TickState, moves: float) -> float:
     return state.typical_move * math.sqrt(1 + moves)
 
 
+@inline
+def direction_chances(extras: F32) -> tuple[float, float]:
+    """The probabilities of a fall and of a rise, from one step's `EXTRA_OUTPUTS`."""
+    down = math.exp(capped(1.0 * extras[P_DOWN], _MAX_LOG_ODDS))
+    up = math.exp(capped(1.0 * extras[P_UP], _MAX_LOG_ODDS))
+    return down / (1 + down + up), up / (1 + down + up)
+
+
+@inline
+def mid_grid(state: TickState) -> tuple[float, float]:
+    """Where a later mid will be: the spacing of those prices, and how far the next one is from the mid now.
+
+    In general that is any half-tick. In a book that is nearly always one tick wide, it is between two ticks.
+    """
+    half = state.tick / 2
+    if state.typical_spread >= _TIGHT * state.tick:
+        return half, half
+    return state.tick, state.tick if np.rint(state.spread / state.tick) % 2 else half
+
+
 @kernel
-def snap(prices: F64, count: int, mid: float, tick: float) -> None:
-    """Round `prices` in place to whole half-ticks from `mid`, where a mid can be. Their order is kept."""
-    scale, half = decimal_scale(mid), tick / 2
-    per_half = 1 / half
+def snap(
+    prices: F64, levels: F64, count: int, mid: float, grid: tuple[float, float], chances: tuple[float, float]
+) -> None:
+    """Round one step's quantiles `prices[level]` in place to `mid_grid`, given `direction_chances`.
+
+    A level under the chance of a fall is below the mid, one within the chance of a rise from the top is above
+    it, and the rest are the mid itself. So quantiles and probabilities agree, and order is kept.
+    """
+    (spacing, nearest), (down, up) = grid, chances
+    scale, density = decimal_scale(mid), 1 / spacing
     for k in range(count):
-        prices[k] = rounded(mid + np.rint((prices[k] - mid) * per_half) * half, scale)
+        side = -1.0 if levels[k] < down else 1.0 if levels[k] > 1 - up else 0.0
+        further = max(np.rint((side * (prices[k] - mid) - nearest) * density), 0.0)
+        prices[k] = rounded(mid + side * (nearest + further * spacing), scale)
