@@ -19,11 +19,11 @@ import tickcast as tc
 from benchmarks.accuracy.cases import CASES, bars_file, parser, peer_file
 from tickcast.data.options import parse_time
 from tickcast.evaluation.coverage import Calibration, calibration
-from tickcast.evaluation.frames import tapes
-from tickcast.evaluation.ledger import FP32, MODEL, Ledger
+from tickcast.evaluation.fold import score_fold
+from tickcast.evaluation.frames import backtest_series
+from tickcast.evaluation.score_table import FP32, MODEL, ScoreTable
 from tickcast.evaluation.scores import nearest, pinball
 from tickcast.evaluation.significance import skill_interval, time_blocks
-from tickcast.evaluation.span import score_span
 from tickcast.files import atomic
 
 KEYS = ["series", "origin"]
@@ -40,30 +40,34 @@ def fitted(name: str, bars: pl.DataFrame, seed: int, options: argparse.Namespace
     return tc.load(path)
 
 
-def scored(name: str, model: tc.Forecaster, bars: pl.DataFrame, out: Path) -> tuple[Ledger, pl.DataFrame]:
-    """The model's ledger, and each baseline's loss per origin. Baselines do not depend on the seed."""
+def scored(name: str, model: tc.Forecaster, bars: pl.DataFrame, out: Path) -> tuple[ScoreTable, pl.DataFrame]:
+    """The model's table, and each baseline's loss per origin. Baselines do not depend on the seed."""
     path, since = out / f"{name}.baselines.parquet", parse_time(CASES[name].until)
-    ledger = score_span(model, bars, since, booster_rows=BOOSTER_ROWS, rivals=not path.exists()).ledger
+    table = score_fold(model, bars, since, booster_rows=BOOSTER_ROWS, rivals=not path.exists()).table
     if not path.exists():
         with atomic(path) as partial:
-            ledger.origins.select(KEYS).hstack(ledger.losses.drop(MODEL, FP32)).write_parquet(partial)
+            table.origins.select(KEYS).hstack(table.losses.drop(MODEL, FP32)).write_parquet(partial)
     baselines = pl.read_parquet(path)
-    if not baselines.select(KEYS).equals(ledger.origins.select(KEYS)):
+    if not baselines.select(KEYS).equals(table.origins.select(KEYS)):
         raise SystemExit(f"{path} holds other origins: delete it")
     if peer_file(name, out).exists():
         peer = peer_losses(model, bars, since, pl.read_parquet(peer_file(name, out)))
         baselines = baselines.join(peer, KEYS, "left", maintain_order="left")
-    return ledger, baselines.drop(KEYS)
+    return table, baselines.drop(KEYS)
 
 
 def peer_losses(model: tc.Forecaster, bars: pl.DataFrame, since: int, peer: pl.DataFrame) -> pl.DataFrame:
     """neuralforecast's loss per origin. It counts steps in rows, so horizons with a gap are left out."""
     parts = []
-    for tape in tapes(model, bars, since):
-        own = peer.filter(series=tape.series)
-        rows = tape.origin.searchsorted(own["origin"].to_numpy())
-        loss = pinball(tape.outcome[rows], own["quantiles"].to_numpy(), np.array(model.levels)).mean(2).sum(1)
-        unbroken = tape.origin[rows + model.horizon] - tape.origin[rows] == model.horizon * tape.interval
+    for series in backtest_series(model, bars, since):
+        own = peer.filter(series=series.name)
+        rows = series.origin.searchsorted(own["origin"].to_numpy())
+        loss = (
+            pinball(series.outcome[rows], own["quantiles"].to_numpy(), np.array(model.levels)).mean(2).sum(1)
+        )
+        unbroken = (
+            series.origin[rows + model.horizon] - series.origin[rows] == model.horizon * series.interval
+        )
         parts.append(own.select(KEYS).with_columns(neuralforecast=loss).filter(unbroken).drop_nans())
     return pl.concat(parts)
 
@@ -118,13 +122,13 @@ def main() -> None:
         bars = pl.read_parquet(path)
         for seed in options.seeds:
             model = fitted(name, bars, seed, options)
-            ledger, baselines = scored(name, model, bars, options.out)
-            ours, levels = ledger.losses[MODEL].to_numpy(), np.array(model.levels)
-            blocks = time_blocks(ledger.origins["origin"].to_numpy(), model.horizon)
-            found = calibration(ledger, levels, blocks, model.target, model.interval)
+            table, baselines = scored(name, model, bars, options.out)
+            ours, levels = table.losses[MODEL].to_numpy(), np.array(model.levels)
+            blocks = time_blocks(table.origins["origin"].to_numpy(), model.horizon)
+            found = calibration(table, levels, blocks, model.target)
             wanted = options.scorer and case.target == "price"
             outside = outside_score(options.scorer, model, path, case.until) if wanted else ""
-            cells = f"{ours.sum() / ledger.scored.sum():.4f}", ratios(ours, baselines, blocks)
+            cells = f"{ours.sum() / table.scored.sum():.4f}", ratios(ours, baselines, blocks)
             print(
                 f"| {name} | {seed}", *cells, coverages(found, levels), f"{outside} |", sep=" | ", flush=True
             )

@@ -15,7 +15,7 @@ from neuralforecast.models import TFT
 from benchmarks.accuracy.cases import CASES, bars_file, parser, peer_file
 from tickcast.config import FitOptions
 from tickcast.data.options import DAY, parse_time
-from tickcast.evaluation.tape import BASIS_POINTS, observe, time_of_day
+from tickcast.evaluation.series import BASIS_POINTS, observe, time_of_day
 from tickcast.files import atomic
 
 OURS = FitOptions()

@@ -10,7 +10,7 @@ from tickcast.data.frames import STAMP
 from tickcast.data.options import HOUR, parse_time
 from tickcast.errors import TickcastWarning
 from tickcast.evaluation.baselines import boosting
-from tickcast.evaluation.span import score_span
+from tickcast.evaluation.fold import score_fold
 
 TINY = {"max_steps": 3, "hidden": 8, "horizon": 3, "lookback": 12, "progress": False}
 
@@ -79,7 +79,7 @@ def test_no_forecaster_sees_past_the_outcomes_that_are_scored(few):
     model = tc.fit(few, until=since, **TINY)
     prices = pl.col("open", "high", "low", "close")
     changed = few.with_columns(prices * (1 + (pl.int_range(pl.len()) > 4003) * pl.int_range(pl.len()) % 7))
-    first, second = (score_span(model, frame, since, since + 1).ledger.losses for frame in (few, changed))
+    first, second = (score_fold(model, frame, since, since + 1).table.losses for frame in (few, changed))
     assert first.shape == (1, 7)
     assert first.equals(second)
 

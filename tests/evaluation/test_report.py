@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,6 +13,9 @@ import pytest
 from matplotlib.image import imread
 
 import tickcast as tc
+from support.backtests import risk_test
+from tickcast.data.options import MINUTE, parse_time
+from tickcast.evaluation.report import render
 
 SERIES = "<script>document.title='run'</script>"
 COLUMN = '$\\frac{$ <img src="x">'
@@ -67,3 +71,17 @@ def test_a_browser_shows_the_verdict_first_and_names_as_text(report, tmp_path):
     assert html.unescape(re.search(r"<h\d>(.*)</h\d>", dom)[1]) == result.findings.headline
     red, _, blue = np.moveaxis(imread(tmp_path / "page.png")[400:, :, :3], -1, 0)
     assert (blue - red > 0.15).sum() > 1000  # the fans' bands are drawn
+
+
+def test_the_page_has_every_step_the_risk_tests_and_when_forecasts_were_made(report):
+    result = report[0]
+    step = next(group for group in result.calibration.groups if group.kind == "step")
+    groups = [*result.calibration.groups, *(replace(step, name=f"step {n}") for n in range(4, 61))]
+    calibration, risk = replace(result.calibration, groups=groups), [risk_test(0.7, name=SERIES)]
+    page = render(replace(result, calibration=calibration, risk=risk))
+    assert "<td>step 60</td>" in page
+    assert f"red: {risk[0].steps[0].overall.exceptions:,} in 30,000" in page
+    assert risk[0].worst[0].known_at in page
+    assert "<script" not in page
+    assert parse_time(result.worst.known_at) - parse_time(result.worst.origin) == MINUTE
+    assert f"Made at {result.worst.known_at}" in page

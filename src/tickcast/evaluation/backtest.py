@@ -14,8 +14,9 @@ from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.read import load as load_data
 from tickcast.errors import ConfigError, DataError, TickcastWarning
 from tickcast.evaluation.baselines.given import Given, read_forecasts
-from tickcast.evaluation.result import Backtest, summarize
-from tickcast.evaluation.span import Span, score_span
+from tickcast.evaluation.fold import FoldResult, score_fold
+from tickcast.evaluation.result import Backtest
+from tickcast.evaluation.summary import Summary, summarize
 from tickcast.files import PathLike
 from tickcast.forecaster.forecaster import Forecaster, Time, load
 from tickcast.training.jobs import run_jobs
@@ -78,10 +79,10 @@ def backtest(
         result = summarize(run_jobs(_run_fold, jobs, ray=ray))
     for note in result.notes:
         warnings.warn(note, TickcastWarning, stacklevel=2)
-    return result
+    return Backtest(**vars(result))
 
 
-def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, yours: Given | None) -> Backtest:
+def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, yours: Given | None) -> Summary:
     stamps, notes = np.unique(stamps_of(frame)), []
     start = model.until if since is None else max(since, model.until)
     if stamps[-1] < model.until:
@@ -98,7 +99,7 @@ def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, yours: Giv
             )
     elif since < start:
         notes.append(f"Origins before {format_time(start)} are left out: the model was fitted on them.")
-    return summarize([score_span(model, frame, start, yours=yours)], notes)
+    return summarize([score_fold(model, frame, start, yours=yours)], notes)
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _fold_starts(frame: pl.DataFrame, since: int | None, folds: int) -> list[int
     return starts
 
 
-def _run_fold(fold: _Fold) -> Span:
+def _run_fold(fold: _Fold) -> FoldResult:
     from tickcast.training.fit import fit  # torch is not needed to score an INT8-only model
     from tickcast.training.loop import INTERRUPTED
 
@@ -134,4 +135,4 @@ def _run_fold(fold: _Fold) -> Span:
     model = fit(fold.frame, until=fold.since, **fold.options)
     if model.training.stopped == INTERRUPTED:  # a fit keeps its best weights, but a backtest must not go on
         raise KeyboardInterrupt
-    return score_span(model, fold.frame, fold.since, fold.stop, yours=fold.yours)
+    return score_fold(model, fold.frame, fold.since, fold.stop, yours=fold.yours)

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from tickcast.data.options import DAY, HOUR, is_step
-from tickcast.evaluation.ledger import Ledger
+from tickcast.evaluation.score_table import ScoreTable
 from tickcast.evaluation.scores import band, nearest, pit_density, share_below
-from tickcast.evaluation.significance import Test, christoffersen, kupiec, rate_interval
+from tickcast.evaluation.significance import Test, christoffersen, kupiec, kupiec_p_values, rate_interval
 from tickcast.evaluation.skill import ratio
 
 ALPHA = 0.05  # the chance that a calibrated model has any group named
 TOLERANCE = 0.2  # a tail may miss its promised rate by this share of it
-_HOURS = 3  # in a time-of-day group
+DECISIVE = 0.001  # Kupiec's p over all groups together: strict, since his test takes no account of clustering
+_RULED_OUT = 2.0  # a tail passes once this many times its promised rate can be ruled out
+_HALF_HOURS = 48
+_TIMES_OF_DAY = {"time of day": 6, "half hour": 1}  # half hours in a group
 _REGIMES = ("calm", "normal", "turbulent")
 _STOP_RATES = (0.01, 0.05, 0.1)
 
@@ -27,6 +30,8 @@ class Tail:
     promised: float
     rate: float  # a tie counts half
     fails: bool
+    doubtful: bool  # off by Kupiec's test, though the blocks are too few or too uneven to prove it
+    passes: bool  # neither of those, on enough data to have shown a large fault
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,8 @@ class Group:
     outcomes: int
     coverage: float  # of the 90% band
     tails: list[Tail]
-    fails: bool
+    fails: bool  # any tail does
+    passes: bool  # every tail does. With neither, there is too little data to tell
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Breaches:
     rate: float
     kupiec: Test
     christoffersen: Test
+    fails: bool  # off by over `TOLERANCE`, with a decisive Kupiec p, however ties are counted
 
 
 @dataclass(frozen=True)
@@ -86,11 +93,9 @@ def tail_indexes(levels: np.ndarray) -> list[int]:
     return sorted({0, *band(levels), len(levels) - 1})
 
 
-def calibration(
-    ledger: Ledger, levels: np.ndarray, blocks: np.ndarray, target: str, interval: int
-) -> Calibration:
+def calibration(table: ScoreTable, levels: np.ndarray, blocks: np.ndarray, target: str) -> Calibration:
     """Measures the coverage of the model's forecasts. `blocks` numbers each origin's block of time."""
-    ranks = ledger.ranks[ledger.scored]
+    ranks = table.ranks[table.scored]
     strict, loose = share_below(ranks, len(levels))
     low, high = levels[list(band(levels))].tolist()
     return Calibration(
@@ -98,8 +103,8 @@ def calibration(
         below=((strict + loose) / 2).tolist(),
         ties=(loose - strict).tolist(),
         pit=pit_density(ranks, levels).tolist(),
-        groups=_groups(ledger, levels, blocks, interval),
-        breaches=list(_breaches(ledger, levels)),
+        groups=_groups(table, levels, blocks),
+        breaches=list(_breaches(table, levels, len(table.origins["series"].unique()))),
         stops=_stops(target, levels, strict, loose),
     )
 
@@ -119,8 +124,8 @@ class _Grouping:
     index: np.ndarray  # into names; broadcasts to [n, H]
 
 
-def _groupings(ledger: Ledger, interval: int) -> list[_Grouping]:
-    origins, horizon = ledger.origins, ledger.scored.shape[1]
+def _groupings(table: ScoreTable) -> list[_Grouping]:
+    origins, horizon = table.origins, table.scored.shape[1]
     names = origins["series"].unique(maintain_order=True).to_list()
     rank = pl.col("turbulence").fill_nan(0).rank("min") - 1
     series, regime = origins.select(
@@ -132,43 +137,55 @@ def _groupings(ledger: Ledger, interval: int) -> list[_Grouping]:
         _Grouping("step", [f"step {step + 1}" for step in range(horizon)], np.arange(horizon)),
         _Grouping("regime", [f"{name} regime" for name in _REGIMES], regime.to_numpy()[:, None]),
     ]
-    if interval < DAY and not is_step(origins["origin"][0]):
-        hours = [f"{hour:02}:00 to {hour + _HOURS:02}:00 UTC" for hour in range(0, 24, _HOURS)]
-        part = origins["origin"].to_numpy() % DAY // (_HOURS * HOUR)
-        groupings.append(_Grouping("time of day", hours, part[:, None]))
-    if ledger.closure.any():
-        groupings.append(_Grouping("closure", ["within a session", "across closures"], ledger.closure))
+    if not origins["zone"].has_nulls():
+        zones = origins["zone"].unique(maintain_order=True).to_list()
+        zone = origins["zone"].cast(pl.Enum(zones)).to_physical().to_numpy().astype(np.int16)[:, None]
+        clock = [f"{half // 2:02}:{half % 2 * 30:02}" for half in range(_HALF_HOURS + 1)]
+        for kind, length in _TIMES_OF_DAY.items():
+            parts = list(pairwise(clock[::length]))
+            hours = [f"{start} to {end} {name}" for name in zones for start, end in parts]
+            groupings.append(_Grouping(kind, hours, zone * len(parts) + table.half_hour // length))
+    if table.release.any():
+        groupings.append(_Grouping("release", ["no release", "across releases"], table.release))
+    if table.closure.any():
+        groupings.append(_Grouping("closure", ["within a session", "across closures"], table.closure))
     return groupings
 
 
-def _groups(ledger: Ledger, levels: np.ndarray, blocks: np.ndarray, interval: int) -> list[Group]:
+def _groups(table: ScoreTable, levels: np.ndarray, blocks: np.ndarray) -> list[Group]:
     """A tail fails when its promise is off by over `TOLERANCE`, and by more than chance explains.
 
     Ties count for the model there: on a tick grid, a true quantile has the promised rate
     somewhere between the share of outcomes past it and the share on or past it.
     """
-    groupings, indexes = _groupings(ledger, interval), tail_indexes(levels)
-    alpha = ALPHA / len(indexes) / sum(len(grouping.names) for grouping in groupings)
-    ranks = ledger.ranks[ledger.scored]
+    groupings, indexes = _groupings(table), tail_indexes(levels)
+    tests = len(indexes) * sum(len(grouping.names) for grouping in groupings)
+    ranks, scored = table.ranks[table.scored], table.scored
     inside = ranks.inside(*band(levels))
-    events = {i: (ranks.beyond(i, levels[i]), ranks.tied(i)) for i in indexes}
+    events = {i: [np.flatnonzero(e) for e in (ranks.beyond(i, levels[i]), ranks.tied(i))] for i in indexes}
+    # Kupiec's test takes outcomes that do not overlap: in a group of many steps, those of the first.
+    apart = table.origins["row"].to_numpy()[:, None] % table.bars_ahead == 0
+    by_step, first = apart[scored], (apart & (np.arange(scored.shape[1]) == 0))[scored]
     groups = []
     for grouping in groupings:
         shape = (len(grouping.names), blocks.max() + 1)
-        cell = np.broadcast_to(grouping.index * shape[1] + blocks[:, None], ledger.scored.shape)[
-            ledger.scored
-        ]
-        counts = _tally(cell, shape)
-        total = counts.sum(1)
+        cell = np.broadcast_to(grouping.index * shape[1] + blocks[:, None], scored.shape)[scored]
+        counts, sample = _tally(cell, shape), by_step if grouping.kind == "step" else first
+        total, trials = counts.sum(1), _tally(cell[sample], shape).sum(1)
         covered = ratio(_tally(cell, shape, inside).sum(1), total)
-        tails = [
-            _tails(float(levels[i]), _tally(cell[past], shape), _tally(cell[tied], shape), counts, alpha)
-            for i, (past, tied) in events.items()
-        ]
+        # Few hits hide how they cluster. The steps of one origin, at least, are never independent.
+        origins = np.maximum(total / (1 if grouping.kind == "step" else scored.shape[1]), 1)
+        tails = []
+        for index, both in events.items():
+            level = float(levels[index])
+            past, tied = (_tally(cell[at], shape) for at in both)
+            sampled = (_tally(cell[at[sample[at]]], shape).sum(1) for at in both)
+            decisive = _is_decisive(promised(level), trials, tests, *sampled)
+            tails.append(_tails(level, past, tied, counts, origins, ALPHA / tests, decisive))
         for name, count, coverage, *own in zip(grouping.names, total, covered, *tails, strict=True):
             if count:
-                fails = any(tail.fails for tail in own)
-                groups.append(Group(grouping.kind, name, int(count), float(coverage), own, fails))
+                fails, passes = any(tail.fails for tail in own), all(tail.passes for tail in own)
+                groups.append(Group(grouping.kind, name, int(count), float(coverage), own, fails, passes))
     return groups
 
 
@@ -176,27 +193,53 @@ def _tally(cell: np.ndarray, shape: tuple[int, int], weights: np.ndarray | None 
     return np.bincount(cell, weights, shape[0] * shape[1]).reshape(shape)
 
 
-def _tails(level: float, past: np.ndarray, tied: np.ndarray, counts: np.ndarray, alpha: float) -> list[Tail]:
+def _is_decisive(
+    promise: float, trials: np.ndarray, tests: int, past: np.ndarray, tied: np.ndarray
+) -> np.ndarray:
+    """Whether Kupiec's test rejects a rate that is off by over `TOLERANCE`, however ties are counted."""
+    hits = np.clip(promise * trials, past, past + tied)
+    off = np.abs(hits - promise * trials) > TOLERANCE * promise * trials
+    return off & (kupiec_p_values(hits, trials, promise) < DECISIVE / tests)
+
+
+def _tails(
+    level: float,
+    past: np.ndarray,
+    tied: np.ndarray,
+    counts: np.ndarray,
+    origins: np.ndarray,
+    alpha: float,
+    decisive: np.ndarray,
+) -> list[Tail]:
     """One level's tail in each group, from [group, block] counts."""
     promise = promised(level)
     least, most = (ratio(hits.sum(1), counts.sum(1)) for hits in (past, past + tied))
-    often = (least > promise * (1 + TOLERANCE)) & (rate_interval(past, counts, alpha)[0] > promise)
-    seldom = (most < promise * (1 - TOLERANCE)) & (rate_interval(past + tied, counts, alpha)[1] < promise)
-    rates, fails = ((least + most) / 2).tolist(), (often | seldom).tolist()
-    return [Tail(level, promise, *values) for values in zip(rates, fails, strict=True)]
+    high, low = least > promise * (1 + TOLERANCE), most < promise * (1 - TOLERANCE)
+    fails = high & (rate_interval(past, counts, alpha, origins)[0] > promise)
+    fails |= low & (rate_interval(past + tied, counts, alpha, origins)[1] < promise)
+    doubtful = decisive & (high | low) & ~fails
+    passes = (
+        ~fails & ~doubtful & (rate_interval(past, counts, ALPHA, origins)[1] < min(_RULED_OUT * promise, 1))
+    )
+    columns = (column.tolist() for column in ((least + most) / 2, fails, doubtful, passes))
+    return [Tail(level, promise, *values) for values in zip(*columns, strict=True)]
 
 
-def _breaches(ledger: Ledger, levels: np.ndarray) -> Iterator[Breaches]:
+def _breaches(table: ScoreTable, levels: np.ndarray, series_count: int) -> Iterator[Breaches]:
     """Both tests want hits that are 0 or 1, so a seeded coin settles each tie."""
-    rng, row = np.random.default_rng(0), ledger.origins["row"].to_numpy()
-    positions = ledger.origins.with_row_index().group_by("series", maintain_order=True).agg("index")
+    rng, row = np.random.default_rng(0), table.origins["row"].to_numpy()
+    positions = table.origins.with_row_index().group_by("series", maintain_order=True).agg("index")
+    steps, indexes = sorted({1, table.scored.shape[1]}), tail_indexes(levels)
     for series, position in zip(positions["series"], positions["index"], strict=True):
-        for step in sorted({1, ledger.scored.shape[1]}):
+        for step in steps:
             at = position.to_numpy()
-            at = at[(row[at] % step == 0) & ledger.scored[at, step - 1]]
-            ranks = ledger.ranks[at, step - 1]
-            for index in tail_indexes(levels) if len(at) else ():
+            at = at[(row[at] % table.bars_ahead[step - 1] == 0) & table.scored[at, step - 1]]
+            ranks = table.ranks[at, step - 1]
+            for index in indexes if len(at) else ():
                 level = float(levels[index])
-                hits = ranks.beyond(index, level) | (ranks.tied(index) & (rng.random(len(at)) < 0.5))
-                tests = kupiec(hits, promised(level)), christoffersen(hits)
-                yield Breaches(series, step, level, len(at), float(hits.mean()), *tests)
+                past, tied, promise = ranks.beyond(index, level), ranks.tied(index), promised(level)
+                hits = past | (tied & (rng.random(len(at)) < 0.5))
+                tests = series_count * len(steps) * len(indexes)
+                fails = bool(_is_decisive(promise, np.array(len(at)), tests, past.sum(), tied.sum()))
+                rate, clustering = kupiec(hits, promise), christoffersen(hits)
+                yield Breaches(series, step, level, len(at), float(hits.mean()), rate, clustering, fails)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tickcast.data.options import format_time
-from tickcast.evaluation.tape import PRICE_TARGETS, Tape, to_price
+from tickcast.data.options import format_time, is_step
+from tickcast.evaluation.series import PRICE_TARGETS, BacktestSeries, to_price
 
 _HISTORY_HORIZONS = 4
 _SERIES_SHOWN = 2
@@ -16,26 +16,30 @@ class Fan:
     """One forecast, in the units that a chart shows: prices, basis points of volatility, or as given."""
 
     series: str
-    origin: str  # UTC
+    origin: str  # the stamp of the last bar seen, in UTC
+    known_at: str  # that bar's end: when the forecast was made
     history: list[float]  # up to the origin
     quantiles: list[list[float]]  # [H, Q]
     outcome: list[float]  # [H], NaN where not known
 
 
-def fan_at(tape: Tape, row: int, quantiles: np.ndarray) -> Fan:
-    """The forecast `quantiles`, [H, Q] in score units, that was made at `row` of the tape."""
-    outcome = tape.outcome[row]
+def fan_at(series: BacktestSeries, row: int, known_at: int, quantiles: np.ndarray) -> Fan:
+    """The forecast `quantiles`, [H, Q] in score units, that was made at `row` of the series."""
+    outcome = series.outcome[row]
     recent = slice(max(row + 1 - _HISTORY_HORIZONS * len(outcome), 0), row + 1)
-    if tape.target in PRICE_TARGETS:
+    if series.target in PRICE_TARGETS:
         # Chained from returns, so that a roll does not look like a move.
-        path = np.cumsum(tape.observed[recent])
+        path = np.cumsum(series.observed[recent])
         history, quantiles, outcome = (
-            to_price(values, tape.last[row]) for values in (path - path[-1], quantiles, outcome)
+            to_price(values, series.last[row]) for values in (path - path[-1], quantiles, outcome)
         )
     else:
-        history = np.abs(tape.observed[recent]) if tape.target == "volatility" else tape.observed[recent]
-    origin = format_time(tape.origin[row])
-    return Fan(tape.series, origin, history.tolist(), quantiles.tolist(), outcome.tolist())
+        history = (
+            np.abs(series.observed[recent]) if series.target == "volatility" else series.observed[recent]
+        )
+    origin = series.origin[row]
+    times = format_time(origin), format_time(origin if is_step(origin) else known_at)
+    return Fan(series.name, *times, history.tolist(), quantiles.tolist(), outcome.tolist())
 
 
 @dataclass
@@ -46,11 +50,23 @@ class Gallery:
     worst: Fan | None = None
     worst_loss: float = -np.inf
 
-    def offer(self, tape: Tape, rows: np.ndarray, quantiles: np.ndarray, loss: np.ndarray) -> None:
+    def offer(
+        self,
+        series: BacktestSeries,
+        rows: np.ndarray,
+        known_at: np.ndarray,
+        quantiles: np.ndarray,
+        loss: np.ndarray,
+    ) -> None:
         """Considers a series' next forecasts [n, H, Q], given the `loss` of each."""
-        whole = np.flatnonzero(~np.isnan(tape.outcome[rows]).any(1))
-        if len(whole) and (tape.series in self.latest or len(self.latest) < _SERIES_SHOWN):
-            self.latest[tape.series] = fan_at(tape, rows[whole[-1]], quantiles[whole[-1]])
+        whole = np.flatnonzero(~np.isnan(series.outcome[rows]).any(1))
+        if len(whole) and (series.name in self.latest or len(self.latest) < _SERIES_SHOWN):
+            self.latest[series.name] = fan_at(
+                series, rows[whole[-1]], known_at[whole[-1]], quantiles[whole[-1]]
+            )
         worst = loss.argmax()
         if loss[worst] > self.worst_loss:
-            self.worst, self.worst_loss = fan_at(tape, rows[worst], quantiles[worst]), loss[worst]
+            self.worst, self.worst_loss = (
+                fan_at(series, rows[worst], known_at[worst], quantiles[worst]),
+                loss[worst],
+            )

@@ -1,4 +1,4 @@
-"""From a loaded frame to tapes, a few series at a time, so that memory stays flat in their number."""
+"""From a loaded frame to `BacktestSeries`, a few series at a time, so that memory stays flat."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tickcast.data.frames import STAMP, split_series
-from tickcast.evaluation.tape import Tape, observe, to_score_units
+from tickcast.evaluation.series import BacktestSeries, observe, to_score_units
 from tickcast.features.panel_source import PanelSource
 from tickcast.forecaster.forecaster import Forecaster
 
@@ -28,21 +28,21 @@ def training_start(batch: pl.DataFrame, since: int) -> int:
     return since if earlier is None else earlier
 
 
-def tapes(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[Tape]:
+def backtest_series(model: Forecaster, batch: pl.DataFrame, since: int) -> Iterator[BacktestSeries]:
     """Each series of a batch, with the test span starting at `since`."""
     bars = split_series(batch)
-    for series, rows in model.outcomes(batch, since=training_start(batch, since)).items():
-        skipped = len(bars[series]) - len(rows.origin)
-        yield Tape(
-            series=series,
+    for name, rows in model.outcomes(batch, since=training_start(batch, since)).items():
+        skipped = len(bars[name]) - len(rows.origin)
+        yield BacktestSeries(
+            name=name,
             target=model.target,
             interval=model.interval,
-            zone=model.zone(series),
-            tick=model.tick(series),
+            zone=model.zone(name),
+            tick=model.tick(name),
             since=since,
             origin=rows.origin,
             last=rows.last,
-            observed=observe(model.target, bars[series])[skipped:],
+            observed=observe(model.target, bars[name])[skipped:],
             times=rows.times,
             outcome=to_score_units(model.target, rows.outcome, rows.last),
             least=rows.least if np.isfinite(rows.least).any() else None,

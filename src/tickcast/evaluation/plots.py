@@ -9,8 +9,8 @@ from tickcast.data.options import format_time
 from tickcast.errors import DataError
 from tickcast.evaluation.charts import INK, Chart, draw_attention, draw_fan, draw_importance
 from tickcast.evaluation.fans import fan_at
-from tickcast.evaluation.frames import tapes
-from tickcast.evaluation.tape import to_score_units
+from tickcast.evaluation.frames import backtest_series
+from tickcast.evaluation.series import to_score_units
 from tickcast.forecaster.forecaster import Forecaster, Time
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: T
     forecast = next(iter(model.forecasts(bars, since=stamp)), None)
     if forecast is None or forecast.origin[0] != stamp:
         raise DataError(f"the model has no forecast of {series!r} at {format_time(stamp)}")
-    tape = next(tapes(model, bars, stamp))
-    quantiles = to_score_units(model.target, forecast.quantiles[:1], tape.last[[tape.start]])
-    fan = fan_at(tape, tape.start, quantiles[0])
+    own = next(backtest_series(model, bars, stamp))
+    quantiles = to_score_units(model.target, forecast.quantiles[:1], own.last[[own.start]])
+    fan = fan_at(own, own.start, forecast.known_at[0], quantiles[0])
     chart = draw_fan(fan, model.levels, model.target, width=8, height=4.2)
     chart.suptitle(
-        f"{series}, forecast at {fan.origin}{' UTC' * model.pipeline.dated}",
+        f"{series}, forecast at {fan.known_at}{' UTC' * model.pipeline.dated}",
         color=INK,
         fontsize=11,
         parse_math=False,

@@ -1,13 +1,11 @@
 """The HTML report: one page with its charts inside, no scripts, and nothing to fetch."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
@@ -15,14 +13,10 @@ from tickcast.data.options import STEP_PREFIX
 from tickcast.evaluation import charts
 from tickcast.evaluation.charts import BLUE, MUTED, Chart, canvas, legend
 from tickcast.evaluation.coverage import TOLERANCE
-from tickcast.evaluation.ledger import MODEL
+from tickcast.evaluation.score_table import MODEL
 from tickcast.evaluation.scores import percent
 from tickcast.evaluation.skill import LABELS, Skill, ratio
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from tickcast.evaluation.result import Backtest
+from tickcast.evaluation.summary import Summary
 
 _SHORT_LABELS = {
     "fhs": "FHS",
@@ -30,12 +24,12 @@ _SHORT_LABELS = {
     "naive": "naive",
     "seasonal_naive": "seasonal naive",
 }
-_TABLE_ROWS = 48  # the JSON has the rest
+_TABLE_ROWS = 48  # of series; the JSON has the rest
 _RIVALS_DRAWN = 3  # weaker baselines would flatten the scale
 _ROLLING_BLOCKS = 5
 
 
-def render(result: Backtest) -> str:
+def render(result: Summary) -> str:
     """The page for `result`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tickcast.evaluation"),
@@ -113,11 +107,11 @@ def _skill_lines(by: str, places: np.ndarray, lines: dict[str, list[float]]) -> 
     return chart
 
 
-def _is_dated(result: Backtest) -> bool:
+def _is_dated(result: Summary) -> bool:
     return not result.timeline.end[0].startswith(STEP_PREFIX)
 
 
-def _over_time(result: Backtest, ylabel: str, line: float) -> tuple[Chart, Axes, np.ndarray]:
+def _over_time(result: Summary, ylabel: str, line: float) -> tuple[Chart, Axes, np.ndarray]:
     chart, axes = _percent_canvas("", ylabel, line, width=10.6)
 
     def places(times: list[str]) -> np.ndarray:
@@ -134,7 +128,7 @@ def _over_time(result: Backtest, ylabel: str, line: float) -> tuple[Chart, Axes,
     return chart, axes, places(result.timeline.end)
 
 
-def _gain(result: Backtest, rivals: Sequence[str]) -> Chart:
+def _gain(result: Summary, rivals: Sequence[str]) -> Chart:
     chart, axes, times = _over_time(result, "skill earned so far", 0)
     loss = result.timeline.loss
     for name in rivals:
@@ -144,7 +138,7 @@ def _gain(result: Backtest, rivals: Sequence[str]) -> Chart:
     return chart
 
 
-def _rolling_coverage(result: Backtest) -> Chart:
+def _rolling_coverage(result: Summary) -> Chart:
     low, high = result.calibration.band
     chart, axes, times = _over_time(result, "coverage", high - low)
     coverage, outcomes = np.array(result.timeline.coverage), np.array(result.timeline.outcomes)
@@ -159,7 +153,7 @@ def _rolling_coverage(result: Backtest) -> Chart:
     return chart
 
 
-def _reliability(result: Backtest) -> Chart:
+def _reliability(result: Summary) -> Chart:
     chart, axes = _percent_canvas("level", "share below, minus the level", 0)
     levels, ties = np.array(result.levels), np.array(result.calibration.ties)
     excess = result.calibration.below - levels
@@ -171,7 +165,7 @@ def _reliability(result: Backtest) -> Chart:
     return chart
 
 
-def _pit(result: Backtest) -> Chart:
+def _pit(result: Summary) -> Chart:
     chart, axes = canvas("probability integral transform", "density", height=2.9)
     edges = np.r_[0, result.levels, 1]
     axes.bar(edges[:-1], result.calibration.pit, np.diff(edges), align="edge", color="#a9c6ea", ec="white")

@@ -87,6 +87,14 @@ def kupiec(hits: np.ndarray, rate: float) -> Test:
     return _ratio_test(_log_likelihood(hits), _log_likelihood(hits, rate)) if len(hits) else Test()
 
 
+def kupiec_p_values(hits: np.ndarray, trials: np.ndarray, rate: float) -> np.ndarray:
+    """The p-values of `kupiec`, from counts."""
+    seen = hits / np.maximum(trials, 1)
+    return chdtrc(
+        1, np.maximum(2 * (xlogy(hits, seen / rate) + xlogy(trials - hits, (1 - seen) / (1 - rate))), 0)
+    )
+
+
 def christoffersen(hits: np.ndarray) -> Test:
     """Christoffersen's test that a hit is as likely after a hit as after a miss."""
     before, after = hits[:-1], hits[1:]
@@ -96,18 +104,20 @@ def christoffersen(hits: np.ndarray) -> Test:
     return _ratio_test(free, _log_likelihood(after))
 
 
-def rate_interval(hits: np.ndarray, counts: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+def rate_interval(
+    hits: np.ndarray, counts: np.ndarray, alpha: float, most: np.ndarray | float = np.inf
+) -> tuple[np.ndarray, np.ndarray]:
     """Wilson intervals, at confidence 1 - alpha, of each group's rate. Inputs are [group, block] sums.
 
     Hits come in bursts, so the sample counts for only as many independent trials as the spread
-    between blocks shows. A group in too few blocks gets the interval from 0 to 1.
+    between blocks shows, and never for over `most`. A group in too few blocks gets the interval from 0 to 1.
     """
     blocks, total = (counts > 0).sum(1), np.maximum(counts.sum(1), 1)
     rate, freedom = hits.sum(1) / total, np.maximum(blocks - 1, 1)
     variance = ((hits - rate[:, None] * counts) ** 2).sum(1) / total**2 * blocks / freedom
     # With no hit at all there is no spread to go by, and only the blocks are surely independent.
     trials = np.divide(rate * (1 - rate), variance, out=freedom + 1.0, where=variance > 0)
-    pull = stdtrit(freedom, alpha / 2) ** 2 / np.minimum(trials, total)
+    pull = stdtrit(freedom, alpha / 2) ** 2 / np.minimum(np.minimum(trials, most), total)
     middle = (rate + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
     enough = blocks >= MIN_BLOCKS

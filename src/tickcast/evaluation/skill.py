@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tickcast.evaluation.ledger import MODEL, Ledger
+from tickcast.evaluation.score_table import MODEL, ScoreTable
 from tickcast.evaluation.scores import crps
 from tickcast.evaluation.significance import Test, diebold_mariano, skill_interval
 
@@ -55,9 +55,9 @@ def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
     return top / np.where(bottom, bottom, np.nan)
 
 
-def score(ledger: Ledger, name: str, levels: np.ndarray) -> Scores:
+def score(table: ScoreTable, name: str, levels: np.ndarray) -> Scores:
     """The scores of the forecaster `name`."""
-    totals, counts = ledger.totals[name], ledger.scored.sum(0)
+    totals, counts = table.totals[name], table.scored.sum(0)
     cells, by_level = ratio(totals.loss, counts[:, None]), totals.loss.sum(0) / counts.sum()
     return Scores(
         pinball=float(by_level.mean()),
@@ -70,12 +70,12 @@ def score(ledger: Ledger, name: str, levels: np.ndarray) -> Scores:
     )
 
 
-def compare(ledger: Ledger, name: str, blocks: np.ndarray) -> Skill:
+def compare(table: ScoreTable, name: str, blocks: np.ndarray) -> Skill:
     """The model against the forecaster `name`. `blocks` numbers each origin's block of time."""
-    ours, theirs = ledger.totals[MODEL].loss, ledger.totals[name].loss
-    our_blocks, their_blocks = (np.bincount(blocks, ledger.losses[who].to_numpy()) for who in (MODEL, name))
+    ours, theirs = table.totals[MODEL].loss, table.totals[name].loss
+    our_blocks, their_blocks = (np.bincount(blocks, table.losses[who].to_numpy()) for who in (MODEL, name))
     low, high = skill_interval(our_blocks, their_blocks)
-    series = ledger.losses.group_by(ledger.origins["series"], maintain_order=True).agg(
+    series = table.losses.group_by(table.origins["series"], maintain_order=True).agg(
         skill=1 - pl.col(MODEL).sum() / pl.col(name).sum()
     )
     return Skill(

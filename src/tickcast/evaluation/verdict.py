@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tickcast.evaluation.coverage import Calibration, Group
+from tickcast.evaluation.coverage import Breaches, Calibration, Group
 from tickcast.evaluation.scores import percent
 from tickcast.evaluation.skill import LABELS, Skill
 
@@ -18,9 +18,9 @@ _NAMED_GROUPS = 12
 class Verdict:
     """What a backtest found."""
 
-    standing: str  # better, no better, worse, or unknown: against the strongest baseline
+    standing: str  # against the baselines: better, tied (with LightGBM alone), no better, worse, or unknown
     strongest: str  # the baseline with the least loss
-    calibrated: bool  # no group's coverage fails
+    calibrated: bool | None  # None where there is too little data to tell
     headline: str
     skill: str
     coverage: str
@@ -48,6 +48,13 @@ def judge(
         standing, headline = "unknown", "The test cannot tell whether the model beats the baseline."
     elif not rivals:
         standing, headline = "better", "The model beats every baseline."
+    elif beaten and rivals == [
+        LABELS["lightgbm"]
+    ]:  # it has the model's inputs and scale, so it is no usual model
+        standing = "worse" if skills["lightgbm"].high < 0 else "tied"
+        outcome = "but loses to" if standing == "worse" else "and ties"
+        headline = f"The model beats every usual baseline, {outcome} LightGBM on the model's own inputs."
+        detail += f" It beats {_listing(beaten)}."
     else:
         standing = "worse" if best.high < 0 else "no better"
         headline = "The model is no better than the baseline" + (": it is worse." if best.high < 0 else ".")
@@ -56,9 +63,8 @@ def judge(
             detail += f" It beats {_listing(beaten)}, but not {_listing(rivals, 'or')}."
     if target == "price":
         detail += _leak(skills, inputs)
-    failing = [group for group in calibration.groups if group.fails]
-    coverage = _coverage(calibration, failing, tested=standing != "unknown")
-    return Verdict(standing, strongest, not failing, headline, detail, coverage)
+    calibrated, faults = _faults(calibration)
+    return Verdict(standing, strongest, calibrated, headline, detail, f"{_coverage(calibration)} {faults}")
 
 
 def _leak(skills: dict[str, Skill], inputs: Sequence[str]) -> str:
@@ -87,7 +93,7 @@ def _margin(skill: Skill, label: str) -> str:
     return f"{margin} (95% interval of the gain: {skill.low:+.2%} to {skill.high:+.2%})."
 
 
-def _coverage(calibration: Calibration, failing: list[Group], tested: bool) -> str:
+def _coverage(calibration: Calibration) -> str:
     low, high = calibration.band
     overall = calibration.groups[0]
     if low < high:
@@ -98,15 +104,42 @@ def _coverage(calibration: Calibration, failing: list[Group], tested: bool) -> s
         levels = _listing([percent(stop.promised) for stop in calibration.stops])
         touched = _listing([f"{stop.touched:.2%}" for stop in calibration.stops])
         text += f" The {levels} stop levels were touched {touched} of the time."
-    if not failing:
-        return f"{text} No group's coverage fails." if tested else text
-    named = [_failure(group) for group in failing[:_NAMED_GROUPS]]
-    if len(failing) > len(named):
-        named.append(f"{len(failing) - len(named):,} more groups")
-    return f"{text} Coverage fails for: {'; '.join(named)}."
+    return text
 
 
-def _failure(group: Group) -> str:
-    tail = max((tail for tail in group.tails if tail.fails), key=lambda tail: abs(tail.rate - tail.promised))
-    side = "below" if tail.level <= 0.5 else "above"
-    return f"{group.name} ({tail.rate:.1%} of outcomes were {side} the {percent(tail.level)} quantile)"
+def _faults(calibration: Calibration) -> tuple[bool | None, str]:
+    """Calibrated takes evidence: that no tail fails is not enough where none could have."""
+    groups = calibration.groups
+    failing = [_miss(group) for group in groups if group.fails]
+    failing += [_breach(test) for test in calibration.breaches if test.fails]
+    doubtful = [_miss(group) for group in groups if not group.fails and any(t.doubtful for t in group.tails)]
+    doubts = f"There is too little data to tell whether these misses would last: {_some(doubtful)}."
+    if failing:
+        return False, f"Coverage fails for: {_some(failing)}." + f" {doubts}" * bool(doubtful)
+    if doubtful:
+        return None, doubts
+    if not groups[0].passes:
+        return None, "There is too little data to tell whether the tails are calibrated."
+    untested = sum(not group.passes for group in groups)
+    caveat = f", though {untested:,} of the {len(groups):,} have too little data to tell" * bool(untested)
+    return True, f"No group's coverage fails{caveat}."
+
+
+def _some(items: list[str]) -> str:
+    rest = len(items) - _NAMED_GROUPS
+    return "; ".join(items[:_NAMED_GROUPS]) + f"; {rest:,} more" * (rest > 0)
+
+
+def _past(rate: float, level: float) -> str:
+    return f"{rate:.1%} of outcomes were {'below' if level <= 0.5 else 'above'} the {percent(level)} quantile"
+
+
+def _miss(group: Group) -> str:
+    missed = (tail for tail in group.tails if (tail.fails if group.fails else tail.doubtful))
+    tail = max(missed, key=lambda tail: abs(tail.rate - tail.promised))
+    return f"{group.name} ({_past(tail.rate, tail.level)})"
+
+
+def _breach(test: Breaches) -> str:
+    evidence = f"{_past(test.rate, test.level)}, Kupiec p {test.kupiec.p_value:.0e}"
+    return f"{test.series} at step {test.step} ({evidence})"

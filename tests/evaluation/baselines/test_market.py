@@ -5,12 +5,12 @@ import pytest
 from arch import arch_model
 from scipy.stats import norm
 
-from support.tapes import START, make_tape, scored_rows, seasonal_returns, steps_ahead
+from support.backtests import START, make_series, scored_rows, seasonal_returns, steps_ahead
 from tickcast.data.options import DAY, HOUR, MINUTE, parse_time
 from tickcast.evaluation.baselines.market import _garch, market_baselines
 from tickcast.evaluation.baselines.profile import fit_profile
 from tickcast.evaluation.scores import pinball
-from tickcast.evaluation.tape import to_price
+from tickcast.evaluation.series import to_price
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 RETURNS, DEVIATION = seasonal_returns()
@@ -18,16 +18,18 @@ VOLUME = 100 * DEVIATION * np.random.default_rng(1).gamma(4, size=len(DEVIATION)
 OBSERVED = {"price": RETURNS, "volatility": RETURNS, "volume": VOLUME}
 
 
-def forecasts(tape, rows):
-    return {name: baseline(rows) for name, baseline in market_baselines(tape, LEVELS).items()}
+def forecasts(series, rows):
+    return {name: baseline(rows) for name, baseline in market_baselines(series, LEVELS).items()}
 
 
 def test_scaled_baselines_come_close_to_the_true_quantiles():
-    tape = make_tape(RETURNS)
-    rows = scored_rows(tape)
+    series = make_series(RETURNS)
+    rows = scored_rows(series)
     truth = np.sqrt((steps_ahead(DEVIATION, 4) ** 2).cumsum(1))[rows, :, None] * norm.ppf(LEVELS)
-    best = pinball(tape.outcome[rows], truth, LEVELS).mean()
-    loss = {name: pinball(tape.outcome[rows], q, LEVELS).mean() for name, q in forecasts(tape, rows).items()}
+    best = pinball(series.outcome[rows], truth, LEVELS).mean()
+    loss = {
+        name: pinball(series.outcome[rows], q, LEVELS).mean() for name, q in forecasts(series, rows).items()
+    }
     assert best < loss["fhs"] < 1.015 * best
     assert best < loss["garch"] < 1.015 * best
     assert loss["historical"] > 1.05 * best
@@ -35,9 +37,9 @@ def test_scaled_baselines_come_close_to_the_true_quantiles():
 
 @pytest.mark.parametrize("target", ["volatility", "volume"])
 def test_har_is_calibrated_and_far_better_than_historical_quantiles(target):
-    tape = make_tape(OBSERVED[target], target)
-    rows = scored_rows(tape)
-    outcome, quantiles = tape.outcome[rows], forecasts(tape, rows)
+    series = make_series(OBSERVED[target], target)
+    rows = scored_rows(series)
+    outcome, quantiles = series.outcome[rows], forecasts(series, rows)
     np.testing.assert_allclose((outcome[..., None] < quantiles["har"]).mean((0, 1)), LEVELS, atol=0.03)
     loss = {name: pinball(outcome, q, LEVELS).mean() for name, q in quantiles.items()}
     assert loss["har"] < 0.85 * loss["historical"]
@@ -46,38 +48,40 @@ def test_har_is_calibrated_and_far_better_than_historical_quantiles(target):
 @pytest.mark.parametrize("target", OBSERVED)
 def test_no_baseline_sees_past_its_origin(target):
     observed = OBSERVED[target][:4000]
-    tape = make_tape(observed, target, tick=0.01)
+    series = make_series(observed, target, tick=0.01)
     # The first origin of the test is the hardest: training outcomes reach past it unless purged.
-    changed = make_tape(np.r_[observed[: tape.start + 1], 9 * observed[tape.start + 1 :]], target, tick=0.01)
-    rows = np.array([tape.start])
-    np.testing.assert_equal(forecasts(changed, rows), forecasts(tape, rows))
+    changed = make_series(
+        np.r_[observed[: series.start + 1], 9 * observed[series.start + 1 :]], target, tick=0.01
+    )
+    rows = np.array([series.start])
+    np.testing.assert_equal(forecasts(changed, rows), forecasts(series, rows))
 
 
 def test_garch_variances_are_those_of_arch():
     returns = RETURNS[:3000] / 2
-    tape = make_tape(returns)
+    series = make_series(returns)
     model = arch_model(returns, mean="Zero", o=1, dist="skewt", rescale=False)
-    fitted = model.fit(last_obs=tape.start, disp="off")
-    expected = fitted.forecast(horizon=4, start=tape.start).variance.to_numpy()
-    np.testing.assert_allclose(_garch(tape, returns)[tape.start :] ** 2, expected, rtol=1e-3)
+    fitted = model.fit(last_obs=series.start, disp="off")
+    expected = fitted.forecast(horizon=4, start=series.start).variance.to_numpy()
+    np.testing.assert_allclose(_garch(series, returns)[series.start :] ** 2, expected, rtol=1e-3)
 
 
 def test_rounded_quantiles_lie_on_the_tick_grid():
-    tape = make_tape(RETURNS[:3000], tick=1 / 64, last=np.full(3000, 110.5))
-    ticks = 64 * to_price(forecasts(tape, scored_rows(tape))["fhs_tick"], 110.5)
+    series = make_series(RETURNS[:3000], tick=1 / 64, last=np.full(3000, 110.5))
+    ticks = 64 * to_price(forecasts(series, scored_rows(series))["fhs_tick"], 110.5)
     np.testing.assert_allclose(ticks, ticks.round(), atol=1e-6)
     assert len(np.unique(ticks.round())) > 3
 
 
 @pytest.mark.parametrize("target", OBSERVED)
 def test_a_series_that_never_moves_gets_finite_quantiles(target):
-    tape = make_tape(np.zeros(600), target, tick=0.25)
-    for quantiles in forecasts(tape, scored_rows(tape)).values():
+    series = make_series(np.zeros(600), target, tick=0.25)
+    for quantiles in forecasts(series, scored_rows(series)).values():
         np.testing.assert_allclose(quantiles, 0, atol=1e-9)
 
 
 def test_profile_keeps_a_spike_and_smooths_noise():
-    own = fit_profile(make_tape(RETURNS)).own[:288]
+    own = fit_profile(make_series(RETURNS)).own[:288]
     morning = own[20:150]
     assert own[162] / morning.mean() == pytest.approx(8, rel=0.3)
     assert morning.std() / morning.mean() < 0.1
@@ -86,17 +90,17 @@ def test_profile_keeps_a_spike_and_smooths_noise():
 def test_profile_follows_daylight_saving():
     origin = parse_time("2025-02-01") + HOUR * np.arange(50 * 24)
     local_ten = origin % DAY == np.where(origin < parse_time("2025-03-09T08:00"), 16, 15) * HOUR
-    tape = make_tape(1 + 9.0 * local_ten, "volume", HOUR, origin=origin, zone="America/Chicago")
-    np.testing.assert_array_equal(fit_profile(tape).own > 3, local_ten)
-    assert not np.array_equal(fit_profile(replace(tape, zone="UTC")).own > 3, local_ten)
+    series = make_series(1 + 9.0 * local_ten, "volume", HOUR, origin=origin, zone="America/Chicago")
+    np.testing.assert_array_equal(fit_profile(series).own > 3, local_ten)
+    assert not np.array_equal(fit_profile(replace(series, zone="UTC")).own > 3, local_ten)
 
 
 def test_a_step_beyond_a_closure_gets_the_size_of_past_gaps():
     origin = (START + DAY * np.arange(80)[:, None] + 5 * MINUTE * np.arange(78)).ravel()
     opening = origin % DAY == 0
-    tape = make_tape(np.random.default_rng(0).normal(0, np.where(opening, 10, 1)), origin=origin)
-    rows = scored_rows(tape)
-    quantiles, beyond = forecasts(tape, rows)["fhs"], tape.beyond_closure(rows)
-    inside = (quantiles[..., 0] < tape.outcome[rows]) & (tape.outcome[rows] < quantiles[..., -1])
+    series = make_series(np.random.default_rng(0).normal(0, np.where(opening, 10, 1)), origin=origin)
+    rows = scored_rows(series)
+    quantiles, beyond = forecasts(series, rows)["fhs"], series.beyond_closure(rows)
+    inside = (quantiles[..., 0] < series.outcome[rows]) & (series.outcome[rows] < quantiles[..., -1])
     assert beyond[:, 0].sum() == opening[rows + 1].sum()
     assert inside[beyond].mean() > 0.8

@@ -14,7 +14,7 @@ from tickcast.errors import missing_extra
 from tickcast.evaluation.baselines.shape import step_quantiles
 from tickcast.evaluation.frames import training_start
 from tickcast.evaluation.scores import nearest
-from tickcast.evaluation.tape import Tape, to_score_units
+from tickcast.evaluation.series import BacktestSeries, to_score_units
 from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
 
@@ -44,16 +44,16 @@ class Booster:
     spread: np.ndarray  # [anchors, Q] how much of each anchor's shift a level takes
     trees: list[list[Any]]  # [group of steps][anchor]
 
-    def forecast(self, tape: Tape, features: Features, rows: np.ndarray) -> np.ndarray:
-        """Quantiles [n, H, Q] in score units, for rows of a tape's test span, given that span's features."""
-        features = features[features.origin.searchsorted(tape.origin[rows])]
+    def forecast(self, series: BacktestSeries, features: Features, rows: np.ndarray) -> np.ndarray:
+        """Quantiles [n, H, Q] in score units, for rows of a series' test span, given that span's features."""
+        features = features[features.origin.searchsorted(series.origin[rows])]
         standardized = np.tile(self.base, (len(rows), 1, 1))
         for steps, trees in zip(_step_groups(len(self.base)), self.trees, strict=True):
             at, step = np.repeat(np.arange(len(rows)), len(steps)), np.tile(steps, len(rows))
             inputs = _inputs(features, at, step)
             standardized[at, step] += np.column_stack([tree.predict(inputs) for tree in trees]) @ self.spread
         standardized.sort()
-        return to_score_units(tape.target, features.to_units(standardized), features.last)
+        return to_score_units(series.target, features.to_units(standardized), features.last)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.read import load
 from tickcast.errors import DataError
 from tickcast.evaluation.baselines.shape import Baseline
-from tickcast.evaluation.tape import PRICE_TARGETS, Tape, to_score_units
+from tickcast.evaluation.series import PRICE_TARGETS, BacktestSeries, to_score_units
 from tickcast.serving.table import level_names
 
 Given = dict[str, pl.DataFrame]  # by `series/step`: series, time, then a column for each level
@@ -24,19 +24,19 @@ def read_forecasts(source: Any, levels: Sequence[float]) -> Given:
     return split_series(load(source, options, [first]).frame)
 
 
-def given_baseline(forecasts: Given, tape: Tape, levels: np.ndarray) -> Baseline:
+def given_baseline(forecasts: Given, series: BacktestSeries, levels: np.ndarray) -> Baseline:
     """The forecasts of one series. Every outcome that is scored must have one."""
 
     def baseline(rows: np.ndarray) -> np.ndarray:
-        origin, outcome = tape.origin[rows], tape.outcome[rows]
+        origin, outcome = series.origin[rows], series.outcome[rows]
         quantiles, given = np.full((*outcome.shape, len(levels)), np.nan), np.zeros(outcome.shape, bool)
         for step in range(outcome.shape[1]):
-            if (own := forecasts.get(f"{tape.series}/{step + 1}")) is not None:
+            if (own := forecasts.get(f"{series.name}/{step + 1}")) is not None:
                 stamps = stamps_of(own)
                 at = np.searchsorted(stamps, origin).clip(max=len(own) - 1)
                 found = given[:, step] = stamps[at] == origin
                 quantiles[found, step] = own[at[found], 2:].to_numpy()
-        not_prices = (quantiles <= 0) & (tape.target in PRICE_TARGETS)
+        not_prices = (quantiles <= 0) & (series.target in PRICE_TARGETS)
         for faulty, cause in (
             (~given, "is absent: give every origin of the test, or narrow it with --since and --until"),
             (np.isnan(quantiles).any(2), "has a level with no value"),
@@ -44,9 +44,9 @@ def given_baseline(forecasts: Given, tape: Tape, levels: np.ndarray) -> Baseline
         ):
             if len(places := np.argwhere(faulty & ~np.isnan(outcome))):
                 row, step = places[0]
-                which = f"{tape.series} for step {step + 1} from {format_time(origin[row])}"
+                which = f"{series.name} for step {step + 1} from {format_time(origin[row])}"
                 raise DataError(f"in --against, the forecast of {which} {cause}")
         quantiles[not_prices] = np.nan
-        return to_score_units(tape.target, quantiles, tape.last[rows])
+        return to_score_units(series.target, quantiles, series.last[rows])
 
     return baseline

@@ -10,10 +10,10 @@ from scipy.signal import lfilter
 from tickcast.data.options import DAY
 from tickcast.evaluation.baselines.profile import Profile, fit_profile
 from tickcast.evaluation.baselines.shape import Baseline, shaped
-from tickcast.evaluation.tape import (
+from tickcast.evaluation.series import (
     BASIS_POINTS,
     PRICE_TARGETS,
-    Tape,
+    BacktestSeries,
     running_mean,
     to_price,
     to_score_units,
@@ -24,52 +24,52 @@ _HALF_LIVES = (8, 30, 150)  # bars
 _GARCH_ROWS = 100_000  # ample for six parameters
 
 
-def market_baselines(tape: Tape, levels: np.ndarray) -> dict[str, Baseline]:
-    """Every baseline that suits the tape's target, by name."""
-    profile = fit_profile(tape)
-    adjusted = tape.observed / profile.own
+def market_baselines(series: BacktestSeries, levels: np.ndarray) -> dict[str, Baseline]:
+    """Every baseline that suits the series' target, by name."""
+    profile = fit_profile(series)
+    adjusted = series.observed / profile.own
     # In units of a typical training bar, which keeps the optimisers and the floors well scaled.
-    adjusted /= np.abs(adjusted[: tape.start]).mean() or 1.0
+    adjusted /= np.abs(adjusted[: series.start]).mean() or 1.0
     level = np.mean([running_mean(np.abs(adjusted), life) for life in _HALF_LIVES], axis=0) + 1e-3
     baselines = {
-        "historical": shaped(tape, levels),
-        "fhs": shaped(tape, levels, scale=_reach(tape, profile, level[:, None])),
+        "historical": shaped(series, levels),
+        "fhs": shaped(series, levels, scale=_reach(series, profile, level[:, None])),
     }
-    if tape.target not in PRICE_TARGETS:
-        baselines["har"] = shaped(tape, levels, scale=_har(tape, profile, np.abs(adjusted), level))
-    elif tape.tick:
-        baselines["fhs_tick"] = _on_tick_grid(tape, baselines["fhs"])
-    if tape.target != "volume":
-        baselines["garch"] = shaped(tape, levels, scale=_reach(tape, profile, _garch(tape, adjusted)))
+    if series.target not in PRICE_TARGETS:
+        baselines["har"] = shaped(series, levels, scale=_har(series, profile, np.abs(adjusted), level))
+    elif series.tick:
+        baselines["fhs_tick"] = _on_tick_grid(series, baselines["fhs"])
+    if series.target != "volume":
+        baselines["garch"] = shaped(series, levels, scale=_reach(series, profile, _garch(series, adjusted)))
     return baselines
 
 
-def _reach(tape: Tape, profile: Profile, level: np.ndarray | float) -> np.ndarray:
+def _reach(series: BacktestSeries, profile: Profile, level: np.ndarray | float) -> np.ndarray:
     """[N, H] size of the outcome, given the adjusted size of the bars at each step."""
     size = level * profile.ahead
-    return size if tape.target == "volume" else np.sqrt(np.cumsum(size**2, axis=1))
+    return size if series.target == "volume" else np.sqrt(np.cumsum(size**2, axis=1))
 
 
-def _on_tick_grid(tape: Tape, baseline: Baseline) -> Baseline:
+def _on_tick_grid(series: BacktestSeries, baseline: Baseline) -> Baseline:
     """Prices move in ticks, and rounding to them gains a little with no model at all."""
 
     def rounded(rows: np.ndarray) -> np.ndarray:
-        last = tape.last[rows, None, None]
-        ticks = np.round((to_price(baseline(rows), last) - last) / tape.tick)
-        return to_score_units(tape.target, np.maximum(last + ticks * tape.tick, tape.tick), last)
+        last = series.last[rows, None, None]
+        ticks = np.round((to_price(baseline(rows), last) - last) / series.tick)
+        return to_score_units(series.target, np.maximum(last + ticks * series.tick, series.tick), last)
 
     return rounded
 
 
-def _garch(tape: Tape, returns: np.ndarray) -> np.ndarray:
+def _garch(series: BacktestSeries, returns: np.ndarray) -> np.ndarray:
     """[N, H] volatility of each step's bar under a GJR-GARCH(1,1) fitted with skewed t errors."""
-    training = returns[: tape.start][-_GARCH_ROWS:]
+    training = returns[: series.start][-_GARCH_ROWS:]
     if not training.any():
-        return np.ones(tape.outcome.shape)
-    if tape.tick:
+        return np.ones(series.outcome.shape)
+    if series.tick:
         # A t likelihood collapses on a heap of exact zeros, so fit on prices spread within their tick.
-        tick = BASIS_POINTS * tape.tick / tape.last[: tape.start][-_GARCH_ROWS:]
-        spread = tick / np.abs(tape.observed[: tape.start]).mean()
+        tick = BASIS_POINTS * series.tick / series.last[: series.start][-_GARCH_ROWS:]
+        spread = tick / np.abs(series.observed[: series.start]).mean()
         training = training + spread * np.random.default_rng(0).uniform(-0.5, 0.5, len(training))
     model = arch_model(training, mean="zero", p=1, o=1, q=1, dist="skewt", rescale=False)
     with warnings.catch_warnings():  # arch changes the process's warning filters
@@ -77,24 +77,24 @@ def _garch(tape: Tape, returns: np.ndarray) -> np.ndarray:
     omega, alpha, gamma, beta = fitted[["omega", "alpha[1]", "gamma[1]", "beta[1]"]]
     shock = omega + (alpha + gamma * (returns < 0)) * returns**2
     following, _ = lfilter([1], [1, -beta], shock, zi=[beta * training.var()])
-    decay = min(alpha + gamma / 2 + beta, 1.0) ** np.arange(tape.outcome.shape[1])
+    decay = min(alpha + gamma / 2 + beta, 1.0) ** np.arange(series.outcome.shape[1])
     variance = following[:, None] * decay + omega * (np.cumsum(decay) - decay)
     return np.sqrt(np.maximum(variance, 1e-6))
 
 
-def _har(tape: Tape, profile: Profile, size: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _har(series: BacktestSeries, profile: Profile, size: np.ndarray, level: np.ndarray) -> np.ndarray:
     """[N, H] Corsi's regression on trailing means of the adjusted size, one fit per step.
 
     The windows are 1, 5 and 22 bars, and intraday also 100 bars, a day and a week. Rows are
     weighted by their `level`, as errors grow with it; plain least squares fits the crashes alone.
     """
-    day = DAY // tape.interval
+    day = DAY // series.interval
     windows = sorted({1, 5, 22} | ({100, day, 5 * day} if day > 1 else set()))
     inputs = np.column_stack([np.ones(len(size)), *(trailing_mean(size, window) for window in windows)])
-    season = _reach(tape, profile, 1.0)
-    weighted = (inputs / level[:, None])[: tape.start]
+    season = _reach(series, profile, 1.0)
+    weighted = (inputs / level[:, None])[: series.start]
     weights = []
-    for outcome in (tape.training / (season * level[:, None])[: tape.start]).T:
+    for outcome in (series.training / (season * level[:, None])[: series.start]).T:
         known = ~np.isnan(outcome)
         weights.append(nnls(weighted[known], outcome[known])[0])
     return season * np.maximum(inputs @ np.transpose(weights), 1e-9)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from tickcast.data.options import DAY, MINUTE
-from tickcast.evaluation.tape import Tape, running_mean, time_of_day
+from tickcast.evaluation.series import BacktestSeries, running_mean, time_of_day
 
 _CLOSURE_KINDS = 2  # within a day, and longer
 _LARGEST_MOVE = 40  # in typical moves: one bad print must not shape a slot
@@ -21,21 +21,21 @@ class Profile:
     ahead: np.ndarray  # [N, H] of the bars at its steps
 
 
-def _slots(tape: Tape) -> tuple[np.ndarray, int]:
+def _slots(series: BacktestSeries) -> tuple[np.ndarray, int]:
     """[N, 1 + H] slots of each bar and its steps, and how many slots the cycle has.
 
     Intraday, a slot is a time of day, and the first bar after a closure has one past the cycle's
     end. For daily bars it is a weekday.
     """
-    stamps = np.column_stack([tape.origin, tape.times])
-    if tape.interval >= DAY:
-        cycle = 7 if tape.interval == DAY else 1
+    stamps = np.column_stack([series.origin, series.times])
+    if series.interval >= DAY:
+        cycle = 7 if series.interval == DAY else 1
         return stamps // DAY % cycle, cycle
-    width = max(tape.interval, MINUTE)
+    width = max(series.interval, MINUTE)
     cycle = -(-DAY // width)
-    gap = np.diff(stamps, prepend=np.r_[tape.origin[0], tape.origin[:-1]][:, None])
-    slot = time_of_day(stamps, tape.zone) // width
-    return np.where(tape.is_closure(gap), cycle + (gap > DAY), slot), cycle
+    gap = np.diff(stamps, prepend=np.r_[series.origin[0], series.origin[:-1]][:, None])
+    slot = time_of_day(stamps, series.zone) // width
+    return np.where(series.is_closure(gap), cycle + (gap > DAY), slot), cycle
 
 
 def _denoise(mean: np.ndarray, count: np.ndarray, spread: float) -> np.ndarray:
@@ -49,10 +49,10 @@ def _denoise(mean: np.ndarray, count: np.ndarray, spread: float) -> np.ndarray:
     return np.interp(np.arange(len(mean)), seen, smooth + kept * excess, period=len(mean))
 
 
-def fit_profile(tape: Tape) -> Profile:
+def fit_profile(series: BacktestSeries) -> Profile:
     """The profile of the bars before the test span. Spikes such as the open and release times are kept."""
-    slots, cycle = _slots(tape)
-    size, slot = np.abs(tape.observed[: tape.start]), slots[: tape.start, 0]
+    slots, cycle = _slots(series)
+    size, slot = np.abs(series.observed[: series.start]), slots[: series.start, 0]
     level = running_mean(size, max(cycle, 20))
     relative = np.minimum(size / np.maximum(level, 1e-12), _LARGEST_MOVE)
     count = np.bincount(slot, minlength=cycle + _CLOSURE_KINDS)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tickcast.evaluation.tape import Tape
+from tickcast.evaluation.series import BacktestSeries
 
-# Rows of a tape -> their quantiles [n, H, Q] in score units.
+# Rows of a series -> their quantiles [n, H, Q] in score units.
 Baseline = Callable[[np.ndarray], np.ndarray]
 
 
@@ -22,9 +22,12 @@ def step_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def shaped(
-    tape: Tape, levels: np.ndarray, center: np.ndarray | float = 0.0, scale: np.ndarray | float = 1.0
+    series: BacktestSeries,
+    levels: np.ndarray,
+    center: np.ndarray | float = 0.0,
+    scale: np.ndarray | float = 1.0,
 ) -> Baseline:
     """center + scale * shape, the shape being the quantiles of (outcome - center) / scale in training."""
-    centers, scales = (np.broadcast_to(part, tape.outcome.shape) for part in (center, scale))
-    shape = step_quantiles((tape.training - centers[: tape.start]) / scales[: tape.start], levels)
+    centers, scales = (np.broadcast_to(part, series.outcome.shape) for part in (center, scale))
+    shape = step_quantiles((series.training - centers[: series.start]) / scales[: series.start], levels)
     return lambda rows: centers[rows, :, None] + scales[rows, :, None] * shape

@@ -1,6 +1,6 @@
 """One series as a backtest sees it: its bars and their outcomes, in the units that are scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -66,10 +66,10 @@ def time_of_day(stamps: np.ndarray, zone: str) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Tape:
+class BacktestSeries:
     """N bars of one series, with H steps after each. Those from `since` on are the test span."""
 
-    series: str
+    name: str
     target: str
     interval: int
     zone: str  # whose clocks the trading day follows
@@ -82,6 +82,7 @@ class Tape:
     outcome: np.ndarray  # [N, H] in score units; NaN where masked or not yet known
     least: np.ndarray | None = None  # [N] what a panel cannot fall below, or -Inf
     cycle: int = 0  # in the units of `origin`, where rows are numbered and so have no calendar
+    releases: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # their times, sorted
 
     @property
     def start(self) -> int:
@@ -102,6 +103,16 @@ class Tape:
         """[n, H] whether a scheduled closure lies between the origin and the step."""
         gap = np.diff(self.times[rows], prepend=self.origin[rows, None])
         return np.logical_or.accumulate(self.is_closure(gap), axis=1)
+
+    def across_release(self, rows: np.ndarray) -> np.ndarray:
+        """[n, H] whether a release falls between the end of the origin's bar and the end of the step's."""
+        before = self.releases.searchsorted(self.origin[rows, None] + self.interval)
+        return self.releases.searchsorted(self.times[rows] + self.interval) > before
+
+    @property
+    def is_intraday(self) -> bool:
+        """Whether its stamps have times of day."""
+        return self.interval < DAY and not is_step(self.origin[-1])
 
     @cached_property
     def turbulence(self) -> np.ndarray:

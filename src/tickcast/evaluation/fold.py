@@ -17,9 +17,9 @@ from tickcast.evaluation.baselines.market import market_baselines
 from tickcast.evaluation.baselines.panel import panel_baselines
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.fans import Gallery
-from tickcast.evaluation.frames import for_scoring, tapes
-from tickcast.evaluation.ledger import FP32, MODEL, Ledger, merge, record
-from tickcast.evaluation.tape import Tape, to_score_units
+from tickcast.evaluation.frames import backtest_series, for_scoring
+from tickcast.evaluation.score_table import FP32, MODEL, ScoreTable, merge, record
+from tickcast.evaluation.series import BacktestSeries, to_score_units
 from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
 
@@ -29,7 +29,7 @@ _EXPLAINED_ORIGINS = 6000
 
 
 @dataclass(frozen=True)
-class Span:
+class FoldResult:
     """How one model did."""
 
     checksum: str
@@ -37,7 +37,7 @@ class Span:
     target: str
     interval: int
     levels: np.ndarray
-    ledger: Ledger
+    table: ScoreTable
     gallery: Gallery
     notes: list[str]
     importance: list[dict]
@@ -45,7 +45,7 @@ class Span:
     inputs: tuple[str, ...]  # the user's own columns
 
 
-def score_span(
+def score_fold(
     model: Forecaster,
     frame: pl.DataFrame,
     since: int,
@@ -54,7 +54,7 @@ def score_span(
     booster_rows: int = BOOSTER_ROWS,
     rivals: bool = True,
     yours: Given | None = None,
-) -> Span:
+) -> FoldResult:
     """Scores the origins from `since` up to `stop`, exclusive. Baselines are fitted before `since`.
 
     LightGBM learns from at most `booster_rows` origins. Without `rivals`, only the INT8 model is scored.
@@ -70,29 +70,33 @@ def score_span(
     with_fp32 = rivals and bool(model.weights)
     if not model.weights:
         notes.append("The model file holds INT8 weights only, so FP32 and the explanations are left out.")
-    ledgers: list[Ledger] = []
+    tables: list[ScoreTable] = []
     for batch in batches(frame):
-        usable = {tape.series: tape for tape in tapes(model, batch, since) if _can_score(tape, model)}
+        usable = {
+            series.name: series
+            for series in backtest_series(model, batch, since)
+            if _can_score(series, model)
+        }
         if usable:
             scorer = _Scorer(
                 model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable, booster, yours
             )
-            ledgers += scorer.score(gallery, rivals, with_fp32)
-    if not any(ledger.scored.any() for ledger in ledgers):
+            tables += scorer.score(gallery, rivals, with_fp32)
+    if not any(table.scored.any() for table in tables):
         raise DataError(
             f"nothing to score from {format_time(since)} on: a series needs known outcomes after that "
             f"time, and before it {_MIN_TRAINING} more than the horizon, to fit the baselines on"
         )
-    ledger = merge(ledgers)
-    notes += _left_out(frame, ledger, since, stop)
-    explained = _explain(model, frame, ledger) if with_fp32 and stop is None else ([], [])
-    return Span(
+    table = merge(tables)
+    notes += _left_out(frame, table, since, stop)
+    explained = _explain(model, frame, table) if with_fp32 and stop is None else ([], [])
+    return FoldResult(
         model.checksum,
         model.until,
         model.target,
         model.interval,
         levels,
-        ledger,
+        table,
         gallery,
         notes,
         *explained,
@@ -108,38 +112,40 @@ class _Scorer:
     frame: pl.DataFrame
     since: int
     stop: int | None
-    tapes: dict[str, Tape]
+    by_name: dict[str, BacktestSeries]
     booster: Booster | None
     yours: Given | None
 
-    def score(self, gallery: Gallery, rivals: bool, fp32: bool) -> Iterator[Ledger]:
+    def score(self, gallery: Gallery, rivals: bool, fp32: bool) -> Iterator[ScoreTable]:
         levels = np.asarray(self.model.levels)
         precisions = {MODEL: "int8", FP32: "fp32"} if fp32 else {MODEL: "int8"}
         streams = [self.model.forecasts(self.frame, self.since, name) for name in precisions.values()]
         baselines: dict[str, Baseline] = {}
-        series = None
+        current = None
         for chunks in zip(*streams, strict=True):
-            tape = self.tapes[chunks[0].series]
-            if rivals and tape.series != series:
-                series, baselines = tape.series, self._baselines(tape, levels)
+            series = self.by_name[chunks[0].series]
+            if rivals and series.name != current:
+                current, baselines = series.name, self._baselines(series, levels)
             origin = chunks[0].origin
-            rows = np.searchsorted(tape.origin, origin)
-            keep = ~np.isnan(tape.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
+            rows = np.searchsorted(series.origin, origin)
+            keep = ~np.isnan(series.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
             if not keep.any():
                 continue
             rows = rows[keep]
-            ours = [to_score_units(tape.target, chunk.quantiles[keep], tape.last[rows]) for chunk in chunks]
+            ours = [
+                to_score_units(series.target, chunk.quantiles[keep], series.last[rows]) for chunk in chunks
+            ]
             theirs = ((name, baseline(rows)) for name, baseline in baselines.items())
-            ledger = record(tape, rows, levels, chain(zip(precisions, ours, strict=True), theirs))
-            gallery.offer(tape, rows, ours[0], ledger.losses[MODEL].to_numpy())
-            yield ledger
+            table = record(series, rows, levels, chain(zip(precisions, ours, strict=True), theirs))
+            gallery.offer(series, rows, chunks[0].known_at[keep], ours[0], table.losses[MODEL].to_numpy())
+            yield table
 
-    def _baselines(self, tape: Tape, levels: np.ndarray) -> dict[str, Baseline]:
-        baselines = (panel_baselines if tape.target == "column" else market_baselines)(tape, levels)
+    def _baselines(self, series: BacktestSeries, levels: np.ndarray) -> dict[str, Baseline]:
+        baselines = (panel_baselines if series.target == "column" else market_baselines)(series, levels)
         if self.booster:
-            baselines["lightgbm"] = partial(self.booster.forecast, tape, self._features[tape.series])
+            baselines["lightgbm"] = partial(self.booster.forecast, series, self._features[series.name])
         if self.yours:
-            baselines["yours"] = given_baseline(self.yours, tape, levels)
+            baselines["yours"] = given_baseline(self.yours, series, levels)
         return baselines
 
     @cached_property
@@ -148,20 +154,20 @@ class _Scorer:
         return self.model.features(self.frame, self.since)
 
 
-def _can_score(tape: Tape, model: Forecaster) -> bool:
-    tested = tape.outcome[max(tape.start, model.config.lookback - 1) :]
-    return not np.isnan(tested).all() and (~np.isnan(tape.training)).sum(0).min() >= _MIN_TRAINING
+def _can_score(series: BacktestSeries, model: Forecaster) -> bool:
+    tested = series.outcome[max(series.start, model.config.lookback - 1) :]
+    return not np.isnan(tested).all() and (~np.isnan(series.training)).sum(0).min() >= _MIN_TRAINING
 
 
-def _left_out(frame: pl.DataFrame, ledger: Ledger, since: int, stop: int | None) -> list[str]:
+def _left_out(frame: pl.DataFrame, table: ScoreTable, since: int, stop: int | None) -> list[str]:
     due = frame.filter(STAMP.is_between(since, stop, "left") if stop else since <= STAMP)
-    names = sorted(set(due["series"].unique()) - set(ledger.origins["series"].unique()))
+    names = sorted(set(due["series"].unique()) - set(table.origins["series"].unique()))
     reason = f"Left out for having too few bars before or after {format_time(since)}"
     return [f"{reason}: {listed(names)}."] if names else []
 
 
-def _explain(model: Forecaster, frame: pl.DataFrame, ledger: Ledger) -> tuple[list[dict], list[dict]]:
-    recent = ledger.origins.top_k(_EXPLAINED_ORIGINS, by="origin")
+def _explain(model: Forecaster, frame: pl.DataFrame, table: ScoreTable) -> tuple[list[dict], list[dict]]:
+    recent = table.origins.top_k(_EXPLAINED_ORIGINS, by="origin")
     scored = frame.filter(pl.col("series").is_in(recent["series"].unique().to_list()))
     bars = scored.group_by("series", maintain_order=True).tail(model.history + _EXPLAINED_ORIGINS)
     explanation = model.explain(bars, since=int(recent["origin"].to_numpy().min()))
