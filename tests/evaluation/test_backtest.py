@@ -9,6 +9,7 @@ import tickcast as tc
 from tickcast.data.frames import STAMP
 from tickcast.data.options import HOUR, parse_time
 from tickcast.errors import TickcastWarning
+from tickcast.evaluation import fold
 from tickcast.evaluation.baselines import boosting
 from tickcast.evaluation.fold import score_fold
 
@@ -169,3 +170,13 @@ def test_a_leak_that_lightgbm_shares_is_named(few):
     leaky = few.with_columns(tip=(pl.col("close").shift(-1) / pl.col("close")).log().fill_null(0))
     result = tc.backtest(leaky, observed="tip", folds=1, **TINY | {"max_steps": 150, "horizon": 1})
     assert "usually means a leak: check when tip was known" in result.verdict
+
+
+def test_a_long_horizon_compares_fp32_on_the_first_origins(bars, model, result, monkeypatch):
+    monkeypatch.setattr(fold, "_FP32_STEPS", 1)
+    with pytest.warns(TickcastWarning, match="on the first origins only"):
+        found = tc.backtest(bars, model)
+    assert found.scores["model"] == result.scores["model"]
+    assert "fp32" not in found.scores
+    assert list(found.int8_against_fp32.by_series) == ["ES"]
+    assert 0 < abs(found.int8_against_fp32.skill) < 0.002

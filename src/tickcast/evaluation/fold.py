@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,9 @@ from tickcast.forecaster.forecaster import Forecaster
 BOOSTER_ROWS = 250_000
 _MIN_TRAINING = 20  # known outcomes at every step, to fit a series' baselines
 _EXPLAINED_ORIGINS = 6000
+# The FP32 network is slow, and its gap to INT8 is small and steady. Past this horizon it gets fewer origins.
+_FP32_STEPS = 32
+_LEAST_FP32_ORIGINS = 500
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class FoldResult:
     interval: int
     levels: np.ndarray
     table: ScoreTable
+    with_fp32: ScoreTable | None  # the origins that FP32 forecast too
     gallery: Gallery
     notes: list[str]
     importance: list[dict]
@@ -89,6 +93,9 @@ def score_fold(
         )
     table = merge(tables)
     notes += _left_out(frame, table, since, stop)
+    both = [part for part in tables if FP32 in part.totals]
+    if 0 < len(both) < len(tables):
+        notes.append("With so long a horizon, INT8 is compared with FP32 on the first origins only.")
     explained = _explain(model, frame, table) if with_fp32 and stop is None else ([], [])
     return FoldResult(
         model.checksum,
@@ -97,6 +104,7 @@ def score_fold(
         model.interval,
         levels,
         table,
+        table if len(both) == len(tables) else merge(both) if both else None,
         gallery,
         notes,
         *explained,
@@ -118,15 +126,18 @@ class _Scorer:
 
     def score(self, gallery: Gallery, rivals: bool, fp32: bool) -> Iterator[ScoreTable]:
         levels = np.asarray(self.model.levels)
-        precisions = {MODEL: "int8", FP32: "fp32"} if fp32 else {MODEL: "int8"}
-        streams = [self.model.forecasts(self.frame, self.since, name) for name in precisions.values()]
+        exact = self.model.forecasts(self.frame, self.since, "fp32") if fp32 else iter(())
+        tested = sum(len(series.origin) - series.start for series in self.by_name.values())
+        allowed = _fp32_origins(tested, self.model.horizon)
         baselines: dict[str, Baseline] = {}
         current = None
-        for chunks in zip(*streams, strict=True):
-            series = self.by_name[chunks[0].series]
+        for served in self.model.forecasts(self.frame, self.since):
+            chunks = [served, *islice(exact, allowed > 0)]
+            allowed -= len(served.origin)
+            series = self.by_name[served.series]
             if rivals and series.name != current:
                 current, baselines = series.name, self._baselines(series, levels)
-            origin = chunks[0].origin
+            origin = served.origin
             rows = np.searchsorted(series.origin, origin)
             keep = ~np.isnan(series.outcome[rows]).all(1) & (self.stop is None or origin < self.stop)
             if not keep.any():
@@ -136,8 +147,8 @@ class _Scorer:
                 to_score_units(series.target, chunk.quantiles[keep], series.last[rows]) for chunk in chunks
             ]
             theirs = ((name, baseline(rows)) for name, baseline in baselines.items())
-            table = record(series, rows, levels, chain(zip(precisions, ours, strict=True), theirs))
-            gallery.offer(series, rows, chunks[0].known_at[keep], ours[0], table.losses[MODEL].to_numpy())
+            table = record(series, rows, levels, chain(zip((MODEL, FP32), ours, strict=False), theirs))
+            gallery.offer(series, rows, served.known_at[keep], ours[0], table.losses[MODEL].to_numpy())
             yield table
 
     def _baselines(self, series: BacktestSeries, levels: np.ndarray) -> dict[str, Baseline]:
@@ -154,6 +165,10 @@ class _Scorer:
         return self.model.features(self.frame, self.since)
 
 
+def _fp32_origins(wanted: int, horizon: int) -> int:
+    return min(wanted, max(wanted * _FP32_STEPS // horizon, _LEAST_FP32_ORIGINS))
+
+
 def _can_score(series: BacktestSeries, model: Forecaster) -> bool:
     tested = series.outcome[max(series.start, model.config.lookback - 1) :]
     return not np.isnan(tested).all() and (~np.isnan(series.training)).sum(0).min() >= _MIN_TRAINING
@@ -167,7 +182,7 @@ def _left_out(frame: pl.DataFrame, table: ScoreTable, since: int, stop: int | No
 
 
 def _explain(model: Forecaster, frame: pl.DataFrame, table: ScoreTable) -> tuple[list[dict], list[dict]]:
-    recent = table.origins.top_k(_EXPLAINED_ORIGINS, by="origin")
+    recent = table.origins.top_k(_fp32_origins(_EXPLAINED_ORIGINS, model.horizon), by="origin")
     scored = frame.filter(pl.col("series").is_in(recent["series"].unique().to_list()))
     bars = scored.group_by("series", maintain_order=True).tail(model.history + _EXPLAINED_ORIGINS)
     explanation = model.explain(bars, since=int(recent["origin"].to_numpy().min()))

@@ -95,6 +95,8 @@ def record(
 
 def merge(tables: Sequence[ScoreTable]) -> ScoreTable:
     """One table of all the origins, with the forecasters that forecast every one of them."""
+    if len(tables) == 1:
+        return tables[0]
     names = [name for name in tables[0].totals if all(name in table.totals for table in tables)]
 
     def total(name: str) -> Totals:

@@ -62,7 +62,7 @@ class Summary:
     outcomes: int
     blocks: int  # stretches of time that the intervals take as independent
     folds: list[Fold]
-    scores: dict[str, Scores]  # of "model", "fp32" and each baseline
+    scores: dict[str, Scores]  # of "model", each baseline, and "fp32" if it forecast every origin
     skill: dict[str, Skill]  # against each baseline
     int8_against_fp32: Skill | None
     calibration: Calibration
@@ -81,10 +81,9 @@ def summarize(
     """Pools the folds of a backtest, in order of time. The last one's model is the one explained."""
     table, latest = merge([fold.table for fold in folds]), folds[-1]
     levels, horizon = latest.levels, table.scored.shape[1]
-    blocks = time_blocks(table.origins["origin"].to_numpy(), int(table.bars_ahead.max()))
+    blocks = _blocks(table)
     scores = {name: score(table, name, levels) for name in table.totals}
-    skills = {name: compare(table, name, blocks) for name in table.totals if name != MODEL}
-    precision = skills.pop(FP32, None)
+    skills = {name: compare(table, name, blocks) for name in table.totals if name not in (MODEL, FP32)}
     skills = dict(sorted(skills.items(), key=lambda item: scores[item[0]].pinball))
     strongest = next(iter(skills))
     coverage = calibration(table, levels, blocks, latest.target)
@@ -105,7 +104,7 @@ def summarize(
         folds=[_fold(fold, strongest) for fold in folds],
         scores=scores,
         skill=skills,
-        int8_against_fp32=precision,
+        int8_against_fp32=_against_fp32(folds),
         calibration=coverage,
         timeline=_timeline(table, levels),
         fans=list(latest.gallery.latest.values()),
@@ -114,6 +113,15 @@ def summarize(
         attention=latest.attention,
         risk=list(risk),
     )
+
+
+def _blocks(table: ScoreTable) -> np.ndarray:
+    return time_blocks(table.origins["origin"].to_numpy(), int(table.bars_ahead.max()))
+
+
+def _against_fp32(folds: Sequence[FoldResult]) -> Skill | None:
+    tables = [fold.with_fp32 for fold in folds if fold.with_fp32]
+    return compare(table := merge(tables), FP32, _blocks(table)) if tables else None
 
 
 def _fold(fold: FoldResult, strongest: str) -> Fold:

@@ -14,6 +14,7 @@ _DOLLARS_PER_POINT = {
     **{"GC": 100, "MGC": 10, "SI": 5000, "SIL": 1000, "HG": 25_000, "PL": 50, "PA": 100},
     **{"ZC": 50, "ZS": 50, "ZW": 50, "KE": 50, "ZO": 50, "ZM": 100, "ZL": 600},
     **{"LE": 400, "GF": 500, "HE": 400},
+    **{"ZQ": 4167, "SR1": 4167, "MHG": 2500, "QO": 50, "QI": 2500, "ALI": 25, "ZR": 2000, "DC": 2000},
     **{"BTC": 5, "MBT": 0.1, "ETH": 50, "MET": 0.1},
 }
 _SPECIFICATIONS = {name: (float(value), "USD") for name, value in _DOLLARS_PER_POINT.items()} | {

@@ -111,7 +111,7 @@ def checked_quantiles(quantiles: ArrayLike, count: int) -> F64:
 def _shares(share: ArrayLike) -> F64:
     array = np.asarray(share, float)
     if not ((array > 0) & (array < 1)).all():
-        raise InputError(f"a level must lie strictly between 0 and 1, not {share}")
+        raise InputError(f"a level must lie strictly between 0 and 1, not {share!r}")
     return array
 
 

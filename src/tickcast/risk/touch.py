@@ -75,7 +75,7 @@ def _distances(name: str, given: ArrayLike, forecasts: PriceForecasts) -> F64:
     fits = distance.dtype.kind in "iuf" and distance.shape in ((), forecasts.last.shape)
     if not (fits and (distance > 0).all()):
         raise ConfigError(
-            f"{name} must be a positive distance from the close, or one per origin, not {given}"
+            f"{name} must be a positive distance from the close, or one per origin, not {given!r}"
         )
     if tick:
         distance = np.maximum(np.ceil(distance / tick - 1e-6), 1) * tick
