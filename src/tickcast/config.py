@@ -10,7 +10,7 @@ from typing import Any
 from tickcast.errors import ConfigError, InputError
 
 DEFAULT_LEVELS = (0.01, 0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9, 0.95, 0.99)
-MARKET_TARGETS = ("price", "low", "high", "volatility", "volume")
+MARKET_TARGETS = ("price", "low", "high", "volatility", "volume", "cumulative_volume")
 MAX_LEVELS = 255
 MAX_CATEGORIES = 1_000_000
 MAX_WAITING = 1 << 24  # served quantiles that a series holds until their outcomes are known
@@ -171,6 +171,7 @@ class FitOptions:
     checkpoint: str | None = option(None, "File that holds the run's progress.")
     resume: bool = option(False, "Go on from the checkpoint.")
     init: str | None = option(None, "A model file to fine-tune.")
+    any_series: bool = option(False, "With --init: also fine-tune on instruments that the model never saw.")
     progress: bool = option(True, "Show progress on stderr.")
 
     def __post_init__(self) -> None:

@@ -3,9 +3,10 @@
 import glob
 import hashlib
 import os
+import re
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from safetensors.numpy import save
 
 from tickcast.errors import ConfigError, ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 4 << 30
 _KEY = "tickcast"
 
 PathLike = str | os.PathLike[str]
 Tensors = dict[str, NDArray[Any]]
+# Turns the contents of one format version into those of the next.
+type Migration = Callable[[dict[str, Any], Tensors], tuple[dict[str, Any], Tensors]]
 
 
 def check_writable(path: PathLike) -> None:
@@ -43,7 +46,8 @@ def atomic(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ConfigError(f"cannot write {path}: it is not a regular file")
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    _clear_leftovers(target)
+    partial = target.with_name(f".{target.name}.{os.getpid()}-{secrets.token_hex(4)}.tmp")
     try:
         yield partial
         with partial.open("rb+") as file:
@@ -65,9 +69,26 @@ def exclusive(path: PathLike) -> Iterator[None]:
     except Timeout:
         raise ConfigError(f"{path} is in use by another tickcast process") from None
     with lock:
-        for partial in target.parent.glob(f".{glob.escape(target.name)}.????????.tmp"):
-            partial.unlink(missing_ok=True)
+        _clear_leftovers(target)
         yield
+
+
+def _clear_leftovers(target: Path) -> None:
+    """Remove the temporary files that writers of `target` left when they were killed."""
+    for partial in target.parent.glob(f".{glob.escape(target.name)}.*.tmp"):
+        name = re.fullmatch(r"(?:(\d{1,9})-)?[0-9a-f]{8}", partial.name[len(target.name) + 2 : -len(".tmp")])
+        if name and not (name[1] and _is_running(int(name[1]))):
+            with suppress(OSError):
+                partial.unlink()
+
+
+def _is_running(process: int) -> bool:
+    if os.name == "posix":  # on Windows the signal would end it, and an open file cannot be removed anyway
+        try:
+            os.kill(process, 0)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+    return os.name == "posix"
 
 
 def checksum(meta: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> str:
@@ -91,8 +112,13 @@ def save_tensors(
         partial.write_bytes(save(arrays, {_KEY: text}))
 
 
-def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
-    """The metadata and tensors of a file of `kind`, once its version and checksum hold."""
+def load_tensors(
+    path: PathLike, kind: str, migrations: Mapping[int, Migration] | None = None
+) -> tuple[dict[str, Any], Tensors]:
+    """The metadata and tensors of a file of `kind`, once its checksum holds.
+
+    An older file goes through `migrations`, which has one from each earlier version.
+    """
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"a {kind} is named by its path, not by a {type(path).__name__}")
     if not Path(path).is_file():
@@ -109,7 +135,15 @@ def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
         raise ModelError(f"{path} is truncated, damaged or not a tickcast {kind} file ({error})") from error
     if header.pop("sha256", None) != checksum(header, tensors) or not isinstance(header.get("meta"), dict):
         raise ModelError(f"{path} is damaged: its checksum does not match its contents")
-    return header["meta"], tensors
+    meta = header["meta"]
+    for version in range(header["version"], FORMAT_VERSION) if migrations else ():
+        try:
+            meta, tensors = migrations[version](meta, tensors)
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            raise ModelError(
+                f"{path} is not a valid {kind} of format version {version} ({error!r})"
+            ) from error
+    return meta, tensors
 
 
 def _header(path: PathLike, kind: str, metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -118,9 +152,9 @@ def _header(path: PathLike, kind: str, metadata: Mapping[str, str]) -> dict[str,
     header = orjson.loads(metadata[_KEY])
     if header.get("kind") != kind:
         raise ModelError(f"{path} is a tickcast {header.get('kind')} file, not a {kind} file")
-    if header.get("version") != FORMAT_VERSION:
+    if type(header.get("version")) is not int or not 1 <= header["version"] <= FORMAT_VERSION:
         raise ModelError(
-            f"{path} has format version {header.get('version')}, and this tickcast reads version "
+            f"{path} has format version {header.get('version')}, and this tickcast reads up to "
             f"{FORMAT_VERSION}: upgrade tickcast"
         )
     return header

@@ -163,3 +163,15 @@ def test_a_coin_is_not_its_future():
     always = pl.datetime_range(WINTER[0], WINTER[-1], "5m", time_unit="ns", eager=True)
     assert calendar_of("BTC_5m", bars(always, tick=0.1)) is None
     assert calendar_of("BTC_5m", bars(tick=5)) == "CME Globex Crypto"
+
+
+def test_a_shares_evening_stays_in_its_day():
+    evenings = pl.concat([hours(WINTER, 9.5, 17), hours(WINTER, 15, 17).dt.offset_by("3h")]).sort()
+    share, future = (bars(times, 70, 0.01).drop("series", "contract") for times in (evenings, WINTER))
+
+    def days(frame, name):
+        return tc.read(frame, name=name, interval="1d", tz="America/New_York").drop("series")
+
+    assert days(share, "CL").equals(days(share, "KO"))
+    assert days(future, "CL_1min").equals(days(future, "CL=F"))
+    assert not days(future, "CL_1min").equals(days(future, "KO"))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tickcast.features.columns import Category, Group, Real
-from tickcast.features.effects import Effects
-from tickcast.features.effects_fit import fit_effects
+from tickcast.features.panel.effects import Effects
+from tickcast.features.panel.effects_fit import fit_effects
 
 SERIES, ROWS = 30, 140
 KNOWN = Group(

@@ -4,8 +4,8 @@ import pytest
 
 from support.features import featurizer_of, table_of
 from support.market import bars_from, generate, session_minutes
-from tickcast.features.market_fit import infer_tick
-from tickcast.features.rows import INPUT_LIMIT, PRICE
+from tickcast.data.identity import infer_tick
+from tickcast.features.rows import INPUT_LIMIT
 from tickcast.features.units import to_units
 
 PRICES = pl.col("open", "high", "low", "close")
@@ -79,10 +79,11 @@ def test_the_tick_is_inferred(tick, price):
 
 def test_prices_snap_to_exact_ticks_except_halfway():
     z = np.log(np.array([[[100.072, 100.075, 100.079]]]) / 100.05)
-    assert to_units(z, 100.05, 1.0, PRICE, 0.01, -np.inf)[0, 0].tolist() == [
+    rest = {"times": 0, "scale": 1.0, "tick": 0.01, "least": 0.0}
+    assert to_units(z, "price", center=100.05, **rest)[0, 0].tolist() == [
         100.07,
         pytest.approx(100.075),
         100.08,
     ]
-    off_grid = to_units(z, 100.0551, 1.0, PRICE, 0.01, -np.inf)
+    off_grid = to_units(z, "price", center=100.0551, **rest)
     np.testing.assert_allclose(off_grid, 100.0551 * np.exp(z), rtol=1e-13)

@@ -2,18 +2,16 @@ import numpy as np
 import polars as pl
 import pytest
 
+from support.features import featurizer_of
 from support.panels import panel, seasonal
 from tickcast.data.frames import stamps_of
 from tickcast.data.read import read
-from tickcast.data.schedule_fit import fit_schedule, infer_interval
 from tickcast.errors import ConfigError, ModelError
-from tickcast.features.clock import admit, new_clock
-from tickcast.features.columns import Columns, Group
-from tickcast.features.panel_fit import fit_panel
-from tickcast.features.panel_source import PanelSource
-from tickcast.features.rows import INPUT_LIMIT, Rows
-from tickcast.features.series import each_series
-from tickcast.features.state import state_of
+from tickcast.features.kind import Setting
+from tickcast.features.panel.kind import Panel
+from tickcast.features.rows import INPUT_LIMIT
+from tickcast.serving.features import tabulate
+from tickcast.serving.series import SeriesFactory, SeriesState
 
 HORIZON = 4
 OUTPUTS = ("historical", "future", "center", "scale")
@@ -22,23 +20,15 @@ OUTPUTS = ("historical", "future", "center", "scale")
 class Fitted:
     def __init__(self, table):
         self.frames = read(table, target="y").partition_by("series")
-        stamps = [stamps_of(frame) for frame in self.frames]
-        self.schedule = fit_schedule(stamps, *infer_interval(dict(enumerate(stamps))))
-        columns = Columns(Group(), Group(), Group())
-        series = list(each_series(pl.concat(self.frames), columns))
-        self.source = fit_panel(series, [self.schedule] * (len(stamps) + 1), HORIZON, 10, columns)
+        self.featurizer = featurizer_of(pl.concat(self.frames), horizon=HORIZON, lookback=10)
+        self.source = self.featurizer.kind
 
     def run(self, frame=None, code=1, chunk=None):
-        frame, names = self.frames[code - 1] if frame is None else frame, self.source.names
-        clock, self.updater = new_clock(self.schedule.timetable, 1, False), self.source.start(code)
-        parts = []
-        for part in frame.iter_slices(chunk or len(frame)):
-            rows = Rows.allocate(len(part), HORIZON, len(names.historical), len(names.known))
-            rows.time[:], rows.close[:] = stamps_of(part), part["value"].to_numpy()
-            assert admit(clock.address, rows.address, len(part)) == len(part)
-            self.updater.update(self.updater.struct.address, rows.address, len(part))
-            parts.append(rows)
-        return {name: np.concatenate([getattr(rows, name) for rows in parts]) for name in (*OUTPUTS, "times")}
+        frame, factory = self.frames[code - 1] if frame is None else frame, SeriesFactory(self.featurizer)
+        (series,) = self.featurizer.split(frame)
+        self.state = SeriesState(factory, self.featurizer.series[code - 1] if code else "unknown")
+        table = tabulate(self.state, series, factory.run(chunk or len(frame)), 0, 0, inputs=True)
+        return {name: getattr(table, name) for name in (*OUTPUTS, "times")}
 
     def misses(self, code=1):
         """Outcome less center, and the scale, over the second half of a series."""
@@ -108,7 +98,7 @@ def test_a_missing_value_is_flagged_and_spreads_nowhere(weekly):
     frame = weekly.frames[0]
     masked, absent = weekly.run(), weekly.run(frame.filter(pl.col("value").is_not_nan()))
     present = frame["value"].is_not_nan().to_numpy()
-    flags = masked["historical"][:, weekly.source.names.historical.index("missing")]
+    flags = masked["historical"][:, weekly.source.catalog.historical.index("missing")]
     np.testing.assert_array_equal(flags == 0, present)
     np.testing.assert_array_equal(masked["center"][present], absent["center"])
 
@@ -135,10 +125,7 @@ def test_degenerate_series_stay_finite():
     for own, frame in enumerate(fitted.frames, 1):
         for code in (own, 0):
             out = fitted.run(frame, code)
-            assert all(
-                np.isfinite(array).all()
-                for array in (*out.values(), *state_of(fitted.updater.state).values())
-            )
+            assert all(np.isfinite(array).all() for array in (*out.values(), *fitted.state.state().values()))
             assert max(np.abs(out[name]).max() for name in ("historical", "future")) <= INPUT_LIMIT
             assert (out["scale"] > 0).all()
             assert np.isfinite(fitted.source.static(code)).all()
@@ -150,9 +137,9 @@ def test_saved_constants_are_checked(weekly):
     meta, tensors = weekly.source.save()
 
     def load(meta=meta, **changes):
-        return PanelSource.load(
-            meta, tensors | changes, schedule=weekly.schedule, known=Group(), horizon=HORIZON, codes=3
-        )
+        featurizer = weekly.featurizer
+        setting = Setting(featurizer.offsets, 3, featurizer.schedules, featurizer.columns)
+        return Panel.load(meta, tensors | changes, setting)
 
     assert load().seasons == weekly.source.seasons
     for changes in (

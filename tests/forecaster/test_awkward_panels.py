@@ -108,7 +108,7 @@ def test_a_rare_flags_effect_is_reported_whole():
 def test_empty_rows_are_the_future_in_predict_and_streams_beside_a_series_that_has_ended(model, shops):
     live = shops.filter(pl.col("series") != "s0")
     blank = live.with_columns(pl.when(DAY <= LAST).then(pl.col("y", "heat")))
-    with pytest.warns(TickcastWarning, match="last origins of s0"):
+    with pytest.warns(TickcastWarning, match="some origins of s0"):
         table = model.predict(pl.concat([shops.head(100), blank]))
     assert table.equals(model.predict(live.filter(DAY <= LAST), future=live.drop("y")))
     with warnings.catch_warnings(action="error"):

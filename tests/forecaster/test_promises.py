@@ -6,8 +6,8 @@ import pytest
 
 import tickcast as tc
 from support.market import bars_from, generate
-from tickcast.features import track
 from tickcast.files import load_tensors
+from tickcast.serving import run as runs
 
 QUANTILES = pl.col(r"^q0\..*$")
 PRICES = pl.col("open", "high", "low", "close")
@@ -80,7 +80,7 @@ def test_a_fit_ignores_all_that_follows_until(bars, tmp_path):
 def test_a_stream_gives_the_bits_of_predict(model, bars, seed, history, run, threads):
     data, before = roughened(bars, seed), tc.get_num_threads()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(track, "_RUN_ROWS", run)
+        patch.setattr(runs, "_RUN_ROWS", run)
         tc.set_num_threads(threads)
         try:
             table = model.predict(data, SINCE)

@@ -1,7 +1,5 @@
 """Feeds that go wrong, and restarts that come late."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import polars as pl
 import pytest
@@ -11,7 +9,6 @@ from support.dbn import bar, write
 from support.live import from_lines, from_predict, json_lines, pumped
 from tickcast.data.frames import STAMP, stamps_of
 from tickcast.data.options import HOUR, MINUTE, format_time, parse_time
-from tickcast.errors import TickcastWarning
 from tickcast.files import exclusive
 
 ROLL = parse_time("2025-01-22T23:00")
@@ -35,10 +32,10 @@ def test_a_stamp_far_ahead_is_undone_by_the_bars_that_follow(model, bars, tmp_pa
         == 1
     )
     stream = model.stream(state=state) if restart else stream
-    with pytest.warns(TickcastWarning, match="wrong stamp"):
-        lines = pumped(stream, *json_lines(es[100:]))
-    assert from_lines(lines) == from_predict(model, es, since=es["time"][101])
-    assert (stream.tally.rejected, stream.tally.replayed) == (1, 0)
+    assert stream.suspect("ES")
+    lines = pumped(stream, *json_lines(es[100:]))
+    assert from_lines(lines) == from_predict(model, es, since=es["time"][100])
+    assert (stream.tally.rejected, stream.tally.replayed) == (0, 0)
 
 
 def test_one_late_bar_does_not_undo_an_outage(model, bars):
@@ -96,8 +93,7 @@ def test_an_odd_bar_at_a_restart_does_not_switch_the_history_off(model, parent, 
     ahead, repeat = (ROLL - 4 * HOUR, ROLL - 4 * HOUR + MINUTE), (stopped - MINUTE, stopped)
     pumped(model.stream(), feed((0, stopped), *[ahead] * (stamp == "far ahead")), state=state)
     stream = model.stream(front.filter(resumed > STAMP), state)
-    with pytest.warns(TickcastWarning, match="wrong stamp") if stamp == "far ahead" else nullcontext():
-        lines = pumped(stream, feed(*[repeat] * (stamp == "repeated"), (resumed, ROLL - 2 * HOUR)))
+    lines = pumped(stream, feed(*[repeat] * (stamp == "repeated"), (resumed, ROLL - 2 * HOUR)))
     assert from_lines(lines) == from_predict(model, front.filter(STAMP < ROLL - 2 * HOUR), since=resumed)
 
 

@@ -2,20 +2,21 @@
 
 from tickcast.config import FitOptions
 from tickcast.data.frames import split_series, stamps_of
+from tickcast.data.intervals import infer_interval
 from tickcast.data.options import ReadOptions
-from tickcast.data.schedule_fit import infer_interval
-from tickcast.features.fit import fit_featurizer
-from tickcast.features.series import each_series
-from tickcast.features.table import tabulate
-from tickcast.features.track import track_of
+from tickcast.features.kind import kind_of
+from tickcast.serving.features import tabulate
+from tickcast.serving.series import SeriesFactory, SeriesState
+from tickcast.training.featurize import fit_featurizer
 
 
 def featurizer_of(frame, **options):
-    frames = split_series(frame)
+    frames, options = split_series(frame), FitOptions(**{"calendar": "none"} | options)
     size = infer_interval({name: stamps_of(bars) for name, bars in frames.items()})
-    return fit_featurizer(frames, size, 2**62, FitOptions(calendar="none", **options), ReadOptions())
+    return fit_featurizer(kind_of(frame), frames, size, 2**62, options, ReadOptions())
 
 
-def table_of(featurizer, frame):
-    (series,) = each_series(frame, featurizer.columns)
-    return tabulate(track_of(featurizer, series), series, 0, inputs=True)
+def table_of(featurizer, frame, target=0):
+    (series,), factory = featurizer.split(frame), SeriesFactory(featurizer)
+    state = SeriesState(factory, series.name, series.static)
+    return tabulate(state, series, factory.run(len(series)), 0, target, inputs=True)

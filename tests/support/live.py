@@ -8,7 +8,7 @@ import orjson
 import polars as pl
 
 from tickcast.data.options import parse_time
-from tickcast.live.pump import pump
+from tickcast.live.loop import run_stream
 
 
 def from_predict(model, data, since="2000-01-01"):
@@ -51,7 +51,7 @@ def parsed(output):
 def pumped(stream, *pieces, state=None):
     """The lines that the command's loop writes for `pieces` of input."""
     out = io.BytesIO()
-    pump(stream, lambda send: [send(piece) for piece in pieces], out, state, Event())
+    run_stream(stream, lambda send: [send(piece) for piece in pieces], out, state, Event())
     return parsed(out.getvalue())
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tickcast.compiled.struct import F64
 from tickcast.errors import ModelError
@@ -60,11 +60,12 @@ def fit_correction(
     levels: Sequence[float],
     center: int,
     *,
-    drifts: bool = False,
+    drifts: ArrayLike = False,
 ) -> Correction:
     """Fit on `quantiles[origin, step, level]` and `outcomes[origin, step]`, in time order; NaN is masked.
 
     If the target `drifts`, as a price does, the span's own trend is taken out first: it will not last.
+    With several targets, each target of each step counts as a step.
     """
     tau = np.array(levels)
     horizon = outcomes.shape[1]
@@ -80,7 +81,7 @@ def fit_correction(
             sparsity[step] = _sparsity(np.median(forecast, 0), tau)
         if known.sum() >= _MIN_OUTCOMES:
             spread, error = forecast - forecast[:, center, None], outcome - forecast[:, center, None]
-            if drifts:
+            if np.broadcast_to(drifts, horizon)[step]:
                 error = error - np.quantile(error, tau[center])
             temperature[step] = _temperature(spread, error, tau)
             shift[step] = _shift(error - temperature[step] * spread, tau)

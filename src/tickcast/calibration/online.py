@@ -29,26 +29,29 @@ _CHANCE = 3.0  # standard errors of one-sided misses at which half of it does
 class Calibration(Struct):
     """The constants that all series share."""
 
-    horizon: int
+    columns: int  # one for each target of each step
     levels: int
     center: int
     level: F64  # [level]
-    temperature: F64  # [step]
-    shift: F64  # [step, level]
-    rate: F64  # [step, level]
-    common_rate: F64  # [step]: of a shift of all levels, per unit of summed miss
-    bias_rate: F64  # [step]: of the running mean of the summed miss
-    chance: F64  # [step]: how large that mean gets by chance; 0 follows every shift
+    temperature: F64  # [column]
+    shift: F64  # [column, level]
+    rate: F64  # [column, level]
+    common_rate: F64  # [column]: of a shift of all levels, per unit of summed miss
+    bias_rate: F64  # [column]: of the running mean of the summed miss
+    chance: F64  # [column]: how large that mean gets by chance; 0 follows every shift
 
     @classmethod
-    def of(cls, correction: Correction, levels: Sequence[float], pace: int, *, drifts: bool) -> Calibration:
-        """Step 1 corrects most of a lasting miss in `pace` bars. Later ones overlap, so take longer."""
-        steps, tau = np.arange(1, len(correction.temperature) + 1), np.array(levels)
-        speed = 1 / (pace * np.sqrt(steps))
+    def of(
+        cls, correction: Correction, levels: Sequence[float], pace: int, overlap: F64, drifts: I64
+    ) -> Calibration:
+        """Step 1 corrects most of a lasting miss in `pace` origins. A column takes longer by the root of its
+        `overlap`, the number of origins that share its outcome's span, and `drifts` if it is of a price.
+        """
+        tau, speed = np.array(levels), 1 / (pace * np.sqrt(overlap))
         rate = correction.sparsity * speed[:, None]
         variance = (np.minimum.outer(tau, tau) - np.outer(tau, tau)).sum()  # of one outcome's summed miss
         return cls(
-            horizon=len(steps),
+            columns=len(speed),
             levels=len(tau),
             center=correction.center,
             level=tau,
@@ -57,21 +60,21 @@ class Calibration(Struct):
             rate=rate,
             common_rate=1 / (1 / rate).sum(1),
             bias_rate=speed,
-            chance=drifts * _CHANCE * np.sqrt(variance * steps * speed / 2),
+            chance=drifts * _CHANCE * np.sqrt(variance * overlap * speed / 2),
         )
 
 
-def tracking_memory(pace: int, horizon: int) -> int:
-    """Bars after which the offsets have forgotten their start."""
-    return math.ceil(6 * pace * math.sqrt(horizon))
+def tracking_memory(pace: int, overlap: float) -> int:
+    """Origins after which the offsets have forgotten their start."""
+    return math.ceil(6 * pace * math.sqrt(overlap))
 
 
 class TrackerState(Struct):
     """One series' offsets, and the forecasts that wait for their outcomes."""
 
-    offset: F64  # [step, level]
-    bias: F64  # [step]: the running mean of the summed miss
-    served: F32  # [origin in a ring, step, level]
+    offset: F64  # [column, level]
+    bias: F64  # [column]: the running mean of the summed miss
+    served: F32  # [origin in a ring, column, level]
     tracked: I64  # [origin in a ring]: 1 if its outcomes are to move the offsets
 
 
@@ -79,15 +82,14 @@ class Tracker(Struct):
     """One series' calibration."""
 
     constants: Calibration
-    size: int  # of the ring
     state: TrackerState
     pool_weight: F64  # [level]: scratch for the projection, as the next
     pool_end: I64
 
     @classmethod
     def start(cls, constants: Calibration, size: int) -> Tracker:
-        """With every offset at zero."""
-        shape = constants.horizon, constants.levels
+        """With every offset at zero, for a ring of `size` origins."""
+        shape = constants.columns, constants.levels
         state = TrackerState(
             offset=np.zeros(shape),
             bias=np.zeros(shape[0]),
@@ -95,27 +97,27 @@ class Tracker(Struct):
             tracked=np.zeros(size, np.int64),
         )
         scratch = {"pool_weight": np.zeros(shape[1]), "pool_end": np.zeros(shape[1], np.int64)}
-        return cls(constants=constants, size=size, state=state, **scratch)
+        return cls(constants=constants, state=state, **scratch)
 
 
 @kernel
-def learn(tracker: Tracker, slot: int, step: int, outcome: float, grain: float) -> None:
-    """Move a step's offsets by its outcome. On a grid, an outcome stands for the whole tick around it."""
+def learn(tracker: Tracker, slot: int, column: int, outcome: float, relative_tick: float) -> None:
+    """Move a column's offsets by its outcome. On a grid, an outcome stands for the whole tick around it."""
     constants, state = tracker.constants, tracker.state
-    if state.tracked[slot]:
-        first = step * constants.levels
-        served = shifted(state.served, slot * constants.horizon * constants.levels + first)
+    if state.tracked[slot] and not math.isnan(outcome):
+        first = column * constants.levels
+        served = shifted(state.served, slot * constants.columns * constants.levels + first)
         offset, rate, level = shifted(state.offset, first), shifted(constants.rate, first), constants.level
-        per_grain = 1 / max(grain, 1e-12)
+        per_tick = 1 / max(relative_tick, 1e-12)
         total = 0.0
         for k in range(constants.levels):
-            miss = level[k] - min(max((served[k] - outcome) * per_grain + 0.5, 0.0), 1.0)
+            miss = level[k] - min(max((served[k] - outcome) * per_tick + 0.5, 0.0), 1.0)
             offset[k] += rate[k] * miss
             total += miss
-        if constants.chance[step]:
-            state.bias[step] += constants.bias_rate[step] * (total - state.bias[step])
-            doubt = (1 - _LEAST_FOLLOWING) / (1 + (state.bias[step] / constants.chance[step]) ** 4)
-            held_back = doubt * constants.common_rate[step] * total
+        if constants.chance[column]:
+            state.bias[column] += constants.bias_rate[column] * (total - state.bias[column])
+            doubt = (1 - _LEAST_FOLLOWING) / (1 + (state.bias[column] / constants.chance[column]) ** 4)
+            held_back = doubt * constants.common_rate[column] * total
             for k in range(constants.levels):
                 offset[k] -= held_back
 
@@ -156,23 +158,25 @@ def _project(tracker: Tracker, values: F64, rate: F64, count: int) -> None:
 
 
 @kernel
-def calibrate(tracker: Tracker, slot: int, raw: F32, out: F64) -> None:
-    """Write the quantiles to serve for the network's `raw[step, level]`, and remember them in `slot`."""
-    constants, state = tracker.constants, tracker.state
-    levels = constants.levels
-    for step in range(constants.horizon):
-        first = step * levels
-        row, median = shifted(out, first), 1.0 * raw[first + constants.center]
-        temperature, shift, offset = constants.temperature[step], constants.shift, state.offset
-        for k in range(levels):
-            row[k] = median + temperature * (raw[first + k] - median) + shift[first + k]
-        if not _in_order(row, levels):
-            _sort(row, levels)
-        for k in range(levels):
-            row[k] += offset[first + k]
-        if not _in_order(row, levels):
-            _project(tracker, row, shifted(constants.rate, first), levels)
-    size = constants.horizon * levels
-    served = shifted(state.served, slot * size)
+def calibrate(tracker: Tracker, column: int, raw: F32, out: F64) -> None:
+    """Write the quantiles to serve for the network's `raw[level]`."""
+    constants, levels = tracker.constants, tracker.constants.levels
+    median, temperature = 1.0 * raw[constants.center], constants.temperature[column]
+    shift, offset = shifted(constants.shift, column * levels), shifted(tracker.state.offset, column * levels)
+    for k in range(levels):
+        out[k] = median + temperature * (raw[k] - median) + shift[k]
+    if not _in_order(out, levels):
+        _sort(out, levels)
+    for k in range(levels):
+        out[k] += offset[k]
+    if not _in_order(out, levels):
+        _project(tracker, out, shifted(constants.rate, column * levels), levels)
+
+
+@inline
+def remember(tracker: Tracker, slot: int, quantiles: F64) -> None:
+    """Keep the served `quantiles[column, level]` in `slot`, to be judged by their outcomes."""
+    size = tracker.constants.columns * tracker.constants.levels
+    served = shifted(tracker.state.served, slot * size)
     for at in range(size):
-        served[at] = out[at]
+        served[at] = quantiles[at]

@@ -66,8 +66,8 @@ def stream(
     from tickcast.files import exclusive
     from tickcast.forecaster.forecaster import load
     from tickcast.live.gateway import Subscription, relay
+    from tickcast.live.loop import read_stdin, run_stream
     from tickcast.live.messages import log
-    from tickcast.live.pump import pump, read_stdin
 
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -83,7 +83,7 @@ def stream(
         try:
             # Buffered even under PYTHONUNBUFFERED: a raw write that a signal interrupts stops mid-line.
             with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as out:
-                pump(running, produce, out, state, stop)
+                run_stream(running, produce, out, state, stop)
         except BrokenPipeError:
             log.info("stopping: nothing reads the output any more")
         finally:

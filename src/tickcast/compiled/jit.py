@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, cast, get_type_hints
 
+from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 from tickcast.compiled.cache import disk_cache
 from tickcast.compiled.deferred import Deferred
-from tickcast.compiled.struct import numba_type
+from tickcast.compiled.struct import Code, numba_type
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER = {"nopython": True, "no_cpython_wrapper": True, **_OPTIONS}
@@ -49,7 +50,7 @@ _announcer = _Announcer()
 _compiling = threading.Lock()
 
 
-class entry:
+class entry(Code):
     """A function that Python calls: compiled on first use, cached on disk, run without the GIL.
 
     Its one signature comes from its annotations. Pass a struct as its `.address`, and a contiguous
@@ -74,7 +75,7 @@ class entry:
             return self.dispatcher.compile(self.signature)
 
     @functools.cached_property
-    def address(self) -> int:
+    def address(self) -> int:  # type: ignore[override]
         """Where the machine code starts, for `call_at`."""
         self.native  # noqa: B018
         (result,) = self.dispatcher.overloads.values()
@@ -103,3 +104,14 @@ def call_at(callee: entry) -> Any:
         return result(types.intp, types.Tuple(kinds)), emit
 
     return call
+
+
+@intrinsic
+def call_back(_: Any, address: Any, first: Any, second: Any) -> Any:
+    """From compiled code, run the C function `void f(int64_t, int64_t)` at `address`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return types.void(types.intp, types.int64, types.int64), emit

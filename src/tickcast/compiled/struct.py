@@ -15,12 +15,13 @@ both. Declare fields as annotations, build one in Python, and hand `.address` to
     add(Totals(count=0, values=np.zeros(8)).address, 1.5)
 
 In compiled code an array field is a bare pointer: it has no length and no bounds check, and is indexed
-flat. In Python it is the array itself, which the struct keeps alive. A field `list[SomeStruct]` is
-indexed in the same way.
+flat. In Python it is the array itself, which the struct keeps alive. A field `list[SomeStruct]`, or a
+list of arrays, is indexed in the same way. A field `Code` holds an `entry`, for `call_at`. A field of the
+plain type `Struct` holds any struct, to be handed on. All but numbers may be None: test with `given`.
 """
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -37,7 +38,21 @@ I32 = NDArray[np.int32]
 I64 = NDArray[np.int64]
 
 _SLOT = 8  # bytes per field
-_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, type(None): types.void}
+
+
+class Code:
+    """Machine code that compiled code can call through its address."""
+
+    address: int
+
+
+_SCALARS = {
+    Code: types.int64,
+    int: types.int64,
+    float: types.float64,
+    bool: types.boolean,
+    type(None): types.void,
+}
 # Looked up whole, since what `NDArray` is made of differs between NumPy's releases.
 _ARRAYS = {F32: np.dtype("f4"), F64: np.dtype("f8"), I32: np.dtype("i4"), I64: np.dtype("i8")}
 
@@ -61,15 +76,15 @@ def numba_type(annotation: Any) -> Any:
     return annotation.numba_type
 
 
-def addresses(structs: Iterable[Struct]) -> I64:
-    """What to pass to an `entry` for a list of structs. The caller keeps them alive."""
-    return np.array([struct.address for struct in structs], np.int64)
+def addresses(items: Iterable[Struct | NDArray[Any]]) -> I64:
+    """What to pass to an `entry` for a list of structs or of arrays. The caller keeps them alive."""
+    return np.array([x.address if isinstance(x, Struct) else x.ctypes.data for x in items], np.int64)
 
 
 class Struct:
     """Base of all structs. Fields are `int`, `float`, an array alias such as `F32`, a struct or a list."""
 
-    numba_type: ClassVar[StructType]
+    numba_type: ClassVar[StructType] = StructType("Struct", {})
     _fields: ClassVar[dict[str, tuple[int, Any]]]  # slot, and int, float, list, a dtype or a struct class
     _slots: I64
     address: int
@@ -93,14 +108,22 @@ class Struct:
         for name, value in values.items():
             setattr(self, name, value)
 
+    @classmethod
+    def blank(cls, **values: Any) -> Self:
+        """A struct with these fields. The others are 0, or None."""
+        empty = {name: 0 if kind is int or kind is float else None for name, (_, kind) in cls._fields.items()}
+        return cls(**empty | values)
+
     def __setattr__(self, name: str, value: Any) -> None:
         slot, kind = self._fields[name]
-        if isinstance(kind, np.dtype):
+        if value is None and kind is not int and kind is not float:
+            self._slots[slot], vars(self)[name] = 0, None
+        elif isinstance(kind, np.dtype):
             if value.dtype != kind or not value.flags.c_contiguous:
                 raise TypeError(f"{type(self).__name__}.{name} must be a contiguous {kind} array")
             self._slots[slot], vars(self)[name] = value.ctypes.data, value
         elif kind in (int, float):
-            self._slots.view(np.int64 if kind is int else np.float64)[slot] = value
+            self._numbers[kind][slot] = kind(value)
         elif kind is list:
             table = vars(self)[f"_{name}_addresses"] = addresses(value)
             self._slots[slot], vars(self)[name] = table.ctypes.data, tuple(value)
@@ -116,13 +139,13 @@ class Struct:
         slot, kind = self._fields[name]
         return self._numbers[kind][slot]
 
-    def scalars(self) -> I64:
-        """A copy of the scalar fields, for `reset`."""
-        return self._slots.copy()
-
-    def reset(self, scalars: I64) -> None:
-        """Go back to what `scalars` gave. No other field may have been replaced since."""
-        self._slots[:] = scalars
+    def views(self) -> dict[str, NDArray[Any]]:
+        """Each field with a number as an array that shares its memory."""
+        numbers = {int: self._slots, float: self._slots.view(np.float64)}
+        return {
+            name: numbers[kind][slot, ...] if kind is int or kind is float else vars(self)[name]
+            for name, (slot, kind) in self._fields.items()
+        }
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")
@@ -178,7 +201,7 @@ def _from_array(kind: Any, array: Any, c: Any) -> Any:
 
 @intrinsic
 def given(_: Any, pointer: Any) -> Any:
-    """In compiled code, whether an entry got an array for this argument, rather than None."""
+    """In compiled code, whether an argument or a field holds an array or a struct, rather than None."""
     return types.boolean(pointer), lambda context, builder, _, args: cgutils.is_not_null(builder, args[0])
 
 
@@ -186,3 +209,9 @@ def given(_: Any, pointer: Any) -> Any:
 def shifted(_: Any, pointer: Any, count: Any) -> Any:
     """In compiled code, the pointer `count` elements further on."""
     return pointer(pointer, types.intp), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def null_like(_: Any, pointer: Any) -> Any:
+    """In compiled code, None for an argument of this type."""
+    return pointer(pointer), lambda context, builder, _, args: args[0].type(None)

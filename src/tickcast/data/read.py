@@ -269,21 +269,27 @@ def _panel(
 
 def _bars(dbn: Sequence[Path], sources: Sequence[Source], options: ReadOptions, report: Report) -> Built:
     interval, parts = options.interval_ns, []
-    if dbn and options.input_columns:
-        raise DataError(
-            f"DBN has no column {options.input_columns[0]!r}: read the bars, join it, and use that table"
-        )
+    # Bars that are built from quotes bring the book's columns with them.
+    joined = [name for name in options.input_columns if name not in BOOK or name not in options.observed]
+    if dbn and joined:
+        raise DataError(f"DBN has no column {joined[0]!r}: read the bars, join it, and use that table")
     if dbn:
         from tickcast.data.databento.files import read_dbn
 
-        parts.append(read_dbn(dbn, interval, report, options.keep))
+        parts.append(read_dbn(dbn, interval, report, options.keep, options.tz))
     # The user's columns need the general reader, which takes Databento's decimal bars too.
-    exports = [source for source in sources if _is_databento(source) and not options.input_columns]
+    exports = [
+        source
+        for source in sources
+        if _is_databento(source) and not joined and not {*options.observed} & {*source.columns}
+    ]
     if exports:
         from tickcast.data.databento.table import read_tables
 
         files = [(source.path, market.databento_records(source, options, report)) for source in exports]
-        parts.append(read_tables(files, interval, report, options.keep))
+        parts.append(read_tables(files, interval, report, options.keep, options.tz))
+    if absent := [name for part in parts for name in options.observed if name not in part.frame.columns]:
+        raise DataError(f"this schema gives no {absent[0]!r}: mbp-1 and tbbo give {listed(BOOK)}")
     parts += _general([source for source in sources if source not in exports], options, report)
     if not parts:
         raise _no_rows(sources, options, report)

@@ -16,7 +16,7 @@ from tickcast.data.bars.ticks import mark_undefined, set_book, set_prices
 from tickcast.data.frames import BOOK, PRICES, STAMP, stamps_of
 from tickcast.data.options import DAY, HOUR, MINUTE, format_interval
 from tickcast.data.report import Report
-from tickcast.data.symbols import Instrument, Session, identify, session_of
+from tickcast.data.symbols import Instrument, Session, identify, root_within, session_of
 from tickcast.errors import DataError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def to_bars(frame: pl.DataFrame, interval: int | None, report: Report, zone: str
     elif span >= DAY:  # as they are: dates that skip days, or stamps at some hour, must not be moved
         span = DAY if _all_dates(frame) else HOUR
     builder = BarBuilder(interval or span, zone)
-    numbers = _numbers(builder, instruments)
+    numbers = _numbers(builder, _with_trading_days(instruments, frame, {}))
     frame = frame.sort("time", maintain_order=True)
     book = [name for name in BOOK if name in frame.columns]
     assembly = Assembly(builder, "bars", (*book, "origin"), report)
@@ -87,7 +87,8 @@ def ticks_to_bars(
     builder = BarBuilder(interval or MINUTE, zone)
     book = [name for name, given in (("spread", "bid"), ("imbalance", "bid_size")) if given in first.columns]
     assembly = Assembly(builder, "ticks", book, report)
-    assembly.take(_tick_rows(frame, builder) for frame in chain([first], frames))
+    days: dict[str, Session] = {}
+    assembly.take(_tick_rows(frame, builder, days) for frame in chain([first], frames))
     assembly.close()
     price = "trades" if "price" in first.columns else "the mid price"
     report.note(f"built {format_interval(builder.interval)} bars from {price}")
@@ -112,6 +113,23 @@ def _instruments(frame: pl.DataFrame) -> dict[tuple[str, str | None], Instrument
             found[series, contract] = replace(
                 named, contract=contract, session=session, follow=series not in unrolled
             )
+    return found
+
+
+def _with_trading_days(
+    instruments: dict[tuple[str, str | None], Instrument | None],
+    frame: pl.DataFrame,
+    days: dict[str, Session],
+) -> dict[tuple[str, str | None], Instrument | None]:
+    """Let its rows say whether a series with a root in its name is that future. `days` keeps the answers."""
+    from tickcast.data.identity import trading_day
+
+    found = dict(instruments)
+    for (series, contract), named in instruments.items():
+        if named and root_within(series):
+            if series not in days:
+                days[series] = trading_day(series, frame.filter(pl.col("series") == series))
+            found[series, contract] = replace(named, session=days[series])
     return found
 
 
@@ -159,9 +177,9 @@ def _bar_rows(frame: pl.DataFrame, numbers: pl.DataFrame, span: int) -> Iterator
         yield rows
 
 
-def _tick_rows(frame: pl.DataFrame, builder: BarBuilder) -> Records:
+def _tick_rows(frame: pl.DataFrame, builder: BarBuilder, days: dict[str, Session]) -> Records:
     frame = frame.with_columns(contract=pl.lit(None, pl.String)).sort("time", maintain_order=True)
-    rows = _rows(frame, _numbers(builder, _instruments(frame)))
+    rows = _rows(frame, _numbers(builder, _with_trading_days(_instruments(frame), frame, days)))
     price = _floats(frame, "price")
     if "bid" in frame.columns:
         mid = set_book(rows, *(_floats(frame, name) for name in ("bid", "ask", "bid_size", "ask_size")))

@@ -20,8 +20,8 @@ from tickcast.evaluation.fans import Gallery
 from tickcast.evaluation.frames import backtest_series, for_scoring
 from tickcast.evaluation.score_table import FP32, MODEL, ScoreTable, merge, record
 from tickcast.evaluation.series import BacktestSeries, to_score_units
-from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
+from tickcast.serving.features import Features
 
 BOOSTER_ROWS = 250_000
 _MIN_TRAINING = 20  # known outcomes at every step, to fit a series' baselines

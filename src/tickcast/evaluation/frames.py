@@ -8,7 +8,7 @@ import polars as pl
 
 from tickcast.data.frames import STAMP, split_series
 from tickcast.evaluation.series import BacktestSeries, observe, to_score_units
-from tickcast.features.panel_source import PanelSource
+from tickcast.features.panel.kind import Panel
 from tickcast.forecaster.forecaster import Forecaster
 
 _TRAINING_ROWS = 400_000  # per series: over a year of minutes
@@ -51,7 +51,7 @@ def backtest_series(model: Forecaster, batch: pl.DataFrame, since: int) -> Itera
 
 
 def _cycle(model: Forecaster) -> int:
-    source = model.pipeline.featurizer.source
-    if model.pipeline.dated or not isinstance(source, PanelSource):
+    source = model.pipeline.featurizer.kind
+    if model.pipeline.dated or not isinstance(source, Panel):
         return 0
     return model.interval * max((season.slots for season in source.seasons), default=1)

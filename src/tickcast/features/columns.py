@@ -8,7 +8,7 @@ A category becomes its code, or 0 if it is missing or was never seen.
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -16,16 +16,57 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tickcast.compiled.struct import F32, I64
+from tickcast.compiled.jit import entry, inline
+from tickcast.compiled.struct import F32, F64, I64, Struct
 from tickcast.config import MAX_CATEGORIES
 from tickcast.data.frames import BOOK
 from tickcast.data.options import ReadOptions
 from tickcast.errors import DataError, ModelError, TickcastWarning
-from tickcast.features.inputs import Scales, standardize
-from tickcast.features.rows import INPUT_LIMIT
+from tickcast.features.rows import INPUT_LIMIT, bounded
 
 RARE = 0.02  # of a column's rows: too few to decide its kind
 _UNEVEN = 2.0  # series' means this far apart make a positive column count in logs
+# A missing real input. The network takes it for the column's mean, and no number is standardised to it.
+MISSING = -0.0
+
+
+class Scales(Struct):
+    """How to encode a group of columns: real ones, and then categorical ones that are codes already."""
+
+    reals: int
+    columns: int
+    mean: F64  # [real], as the rest
+    scale: F64
+    flagged: I64
+    logged: I64
+    expected: I64  # whether a missing value is
+
+
+@inline
+def is_missing(encoded: float) -> bool:
+    """Whether an encoded real input is `MISSING`."""
+    return encoded == 0 and math.copysign(1.0, encoded) < 0
+
+
+@entry
+def standardize(scales: Scales, raw: F64, count: int, out: F32) -> int:
+    """`raw[column, row]` to `out[row, input]`. Returns a column with an unexpected gap, or -1."""
+    gap, at = -1, 0
+    for row in range(count):
+        for k in range(scales.columns):
+            value = raw[k * count + row]
+            if k >= scales.reals:
+                out[at] = value
+            elif math.isfinite(value) and (value > 0 or not scales.logged[k]):
+                value = math.log(value) if scales.logged[k] else value
+                out[at] = bounded((value - scales.mean[k]) / scales.scale[k]) + 0.0  # never -0.0
+            else:
+                out[at], gap = MISSING, gap if scales.expected[k] else k
+            at += 1
+            if k < scales.reals and scales.flagged[k]:
+                out[at] = is_missing(out[at - 1])
+                at += 1
+    return gap
 
 
 @dataclass(frozen=True)
@@ -62,14 +103,16 @@ class Real:
         """A value in the middle of those of training."""
         return math.exp(min(self.mean, 700)) if self.logged else self.mean
 
-    def number(self, value: Any) -> Any:
+    def number(self, value: Any, *, column: bool) -> Any:
         """A value, or a column of them, as floats. A missing one is NaN."""
         try:
-            if isinstance(value, pl.Series):
+            if column:
                 return np.asarray(value, np.float64)
             return math.nan if value is None else float(value)
         except TypeError, ValueError:
-            raise DataError(f"the input {self.name} must hold numbers, as it did in training") from None
+            raise DataError(
+                f"the input {self.name} must hold one number a row, as it did in training"
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -83,9 +126,11 @@ class Category:
     def _codes(self) -> dict[str | None, int]:
         return {None: 0} | {label: code for code, label in enumerate(self.labels, 1)}
 
-    def number(self, value: Any) -> Any:
+    def number(self, value: Any, *, column: bool) -> Any:
         """The code of a value, or those of a column."""
-        if not isinstance(value, pl.Series):
+        if not column:
+            if isinstance(value, Sized) and not isinstance(value, str):
+                raise DataError(f"the input {self.name} must be one label, not a {type(value).__name__}")
             return self._codes.get(_label(value)) or self._coded([value])[0]
         distinct = value.unique()
         return value.replace_strict(distinct, self._coded(distinct), return_dtype=pl.Float64).to_numpy()
@@ -163,18 +208,12 @@ class Group:
 
     def encode(self, table: pl.DataFrame | Mapping[str, Any]) -> F32:
         """The inputs [row, input] of a frame, or of one row given as a mapping."""
-        if not self.columns:
-            return np.empty((len(table) if isinstance(table, pl.DataFrame) else 1, 0), np.float32)
-        numbers = [c.number(table[c.name]) if c.name in table else _absent(c.name) for c in self.columns]
-        if isinstance(table, pl.DataFrame):
-            raw = np.empty((len(numbers), len(table)))
-            for row, column in zip(raw, numbers, strict=True):
-                row[:] = column
-        else:
-            raw = np.array(numbers, np.float64)
-        count = len(table) if raw.ndim > 1 else 1
-        out = np.empty((count, len(self.names)), np.float32)
-        if (gap := standardize.native(self._scales.address, raw, count, out)) >= 0:
+        column = isinstance(table, pl.DataFrame)
+        count = len(table) if column else 1
+        raw, out = np.empty((len(self.columns), count)), np.empty((count, len(self.names)), np.float32)
+        for k, own in enumerate(self.columns):
+            raw[k] = own.number(table[own.name], column=column) if own.name in table else _absent(own.name)
+        if self.columns and (gap := standardize.native(self._scales.address, raw, count, out)) >= 0:
             real = self.reals[gap]
             text = f"{real.name} is {real.gaps} in places, as it never was in training: its mean stands in"
             warnings.warn(text, TickcastWarning, stacklevel=2)

@@ -1,69 +1,62 @@
-"""The buffers that a run of one series' bars passes through, and what a source of inputs must offer.
+"""One row of a series on its way through the stages, and what can become of it."""
 
-A stream uses one row and a batch many. Every stage loops over rows, so both get the same bits.
-"""
-
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
 
-import numpy as np
-
-from tickcast.compiled.jit import entry, inline
+from tickcast.compiled.jit import inline
 from tickcast.compiled.struct import F32, F64, I64, Struct
-from tickcast.config import MARKET_TARGETS
-from tickcast.files import Tensors
 
-PRICE, LOW, HIGH, VOLATILITY, VOLUME, COLUMN = range(6)
-TARGETS = (*MARKET_TARGETS, "column")
 INPUT_LIMIT = 8.0  # no input goes past this, so that one outlier cannot use up a row's INT8 range
+LARGEST = 1e100  # of any value: beyond it, a square overflows
+
+# A row's status. It was taken in if this is not negative.
+OK, NOT_READY, SUSPECT = range(3)
+NOT_FINITE, NOT_POSITIVE, INVERTED, BAD_SIZE, BAD_TIME = range(-1, -6, -1)
+DUPLICATE, LATE, OFF_GRID, FINER, COARSER, UNCOVERED = range(-6, -12, -1)
+
+# What a row is to the network, as bits: it has a value to forecast from, the encoder takes it, and online
+# calibration follows its forecast. Every bar is all three; most ticks are only the first.
+ORIGIN, ENCODED, TRACKED = 1, 2, 4
+
+# The measures of a row that outcomes are made of.
+LAST, LOW, HIGH, SQUARED_RETURN, VOLUME = range(5)
+MEASURES = 5
+# The scales that a kind of data gives each step: of the move, of the step's volume, and of all up to it.
+MOVE_SCALE, VOLUME_SCALE, TOTAL_VOLUME_SCALE = range(3)
+SCALES = 3
 
 
-class Rows(Struct):
-    """Bars, and what each stage makes of them. A panel's value stands in `close`, and may be NaN."""
+class Row(Struct):
+    """The row in hand. Each stage fills in its part. Local times count from a Monday 00:00."""
 
     horizon: int
-    width: int  # of `historical`; a source of inputs fills the first columns
-    known_width: int  # of `future`, likewise
-    # The bars.
-    time: I64
-    open: F64
-    high: F64
-    low: F64
-    close: F64
-    volume: F64
-    rolled: I64  # 1 on a new contract's first bar
-    known: F32  # [row, input]: the user's known inputs at the bar's own time
-    # From the clock. Local times count from a Monday 00:00.
-    elapsed: I64  # since the bar before; 0 on the first
-    local: I64
-    times: I64  # [row, step]
-    local_times: I64  # [row, step]
-    standing: I64  # [row, step]: of its time to the table of known inputs
-    # From the source of inputs. The network forecasts (outcome - center) / scale, or for prices
-    # log(outcome / center) / scale.
-    historical: F32  # [row, width]
-    future: F32  # [row, step, known_width]
-    center: F64  # [row, step]
-    scale: F64  # [row, step], positive
-    least: F64  # [row]: no forecast goes below it
-
-    @classmethod
-    def allocate(cls, count: int, horizon: int, width: int, known_width: int, given: int = 0) -> Rows:
-        """Room for `count` bars. The last `given` of the known inputs are the user's."""
-        return cls(
-            horizon=horizon,
-            width=width,
-            known_width=known_width,
-            **{name: np.zeros(count, np.int64) for name in ("time", "rolled", "elapsed", "local")},
-            **{name: np.zeros(count) for name in ("open", "high", "low", "close", "volume")},
-            **{name: np.zeros((count, horizon), np.int64) for name in ("times", "local_times", "standing")},
-            **{name: np.zeros((count, horizon)) for name in ("center", "scale")},
-            known=np.zeros((count, given), np.float32),
-            least=np.full(count, -np.inf),
-            historical=np.zeros((count, width), np.float32),
-            future=np.zeros((count, horizon, known_width), np.float32),
-        )
+    # As given.
+    time: int
+    contract: int  # any number that changes with the contract
+    values: F64  # the kind's fields, then the user's observed and known inputs
+    # From the kind's `screen`.
+    last: float  # the close, the mid or the panel's value; NaN if there is none
+    # From the clock.
+    rolled: int  # 1 on a new contract's first row
+    elapsed: int  # since the row before; 0 on the first
+    skipped: int  # of that, the time in which rows were due
+    due: int  # when the next row is
+    local: int
+    times: I64  # [step]
+    local_times: I64  # [step]
+    # Every input that there is. A model takes those that it was fitted with.
+    past: F32  # the kind's, then `observed`
+    observed: F32  # the user's, then `known`
+    known: F32  # the user's, at the row's own time
+    ahead: F32  # [step, ahead_width]: the kind's, then the user's known ones
+    ahead_width: int
+    coverage: I64  # [step]: how the table of known inputs covers the step
+    # From the kind's `update` and `look_ahead`.
+    measures: F64  # [measure]
+    center: F64  # [step]
+    scales: F64  # [scale, step], positive
+    least: float  # no forecast goes below it
+    tick: float  # the grid that `last` lies on, or 0
+    origin: int  # the row's place among the origins of its run
 
 
 @inline
@@ -79,36 +72,3 @@ class InputNames:
     static: tuple[str, ...]
     historical: tuple[str, ...]
     known: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Updater:
-    """One series' running inputs. `update(struct.address, rows.address, count)` takes in `count` rows."""
-
-    update: entry
-    struct: Struct
-    state: Struct  # all that changes, and nothing else: snapshots hold it. Finite, and safe at any value.
-
-
-class Source(Protocol):
-    """Fitted constants of the built-in inputs. A series' code is its place from 1, or 0 if it is unknown."""
-
-    @property
-    def names(self) -> InputNames:
-        """The built-in columns, all real."""
-
-    @property
-    def memory(self) -> int:
-        """Bars after which the running state has forgotten its start."""
-
-    def static(self, code: int) -> F32:
-        """A series' static inputs."""
-
-    def tick(self, code: int) -> float:
-        """The grid that a series' prices lie on, or 0."""
-
-    def start(self, code: int) -> Updater:
-        """A series' state before its first bar."""
-
-    def save(self) -> tuple[Mapping[str, Any], Tensors]:
-        """Metadata and tensors for a model file."""

@@ -1,104 +1,114 @@
-"""From the network's units back to the target's. Every step here keeps quantiles in order."""
+"""From the network's units back to the targets'. Every stage here keeps quantiles in order."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tickcast.compiled.jit import entry, inline, kernel
-from tickcast.compiled.struct import F64, Struct, shifted
-from tickcast.features.rows import HIGH, LOW, PRICE, VOLATILITY, VOLUME
+from tickcast.compiled.struct import F64, I64, Struct, shifted
+from tickcast.features.targets import LOWEST, NO_BOUND, Target, to_value
 
 # Quantiles of prices on a grid lie on that grid. Plain rounding would turn the least change of state
 # into a whole tick, so the middle quarter of each tick is a ramp, where either side costs about the same.
 _RAMP = 4.0
-_MAX_LOG_MOVE = 20.0
 
 
 class Units(Struct):
-    """How one series' forecasts are expressed. A tick is `ticks / per`, so that decimal ones stay exact."""
+    """The shape of a model's forecasts, and its targets."""
 
-    target: int
+    count: int
     horizon: int
     levels: int
-    ticks: float
-    per: float
+    targets: list[Target]
 
     @classmethod
-    def of(cls, target: int, horizon: int, levels: int, tick: float) -> Units:
-        """Only the `price` target uses the grid: a stop on a tick would be touched too often."""
-        per = 10.0 ** len(np.format_float_positional(tick).partition(".")[2])
-        ticks = round(tick * per) if target == PRICE else 0
-        return cls(target=target, horizon=horizon, levels=levels, ticks=ticks, per=per)
+    def of(cls, targets: Sequence[str], horizon: int, levels: int) -> Units:
+        """For the targets with these names."""
+        table = [Target.of(name, targets) for name in targets]
+        return cls(count=len(table), horizon=horizon, levels=levels, targets=table)
+
+
+class Origins(Struct):
+    """What turns the forecasts of some origins into their targets' units."""
+
+    times: I64  # [origin, step]
+    center: F64  # [origin, step, target]
+    scale: F64  # [origin, step, target]
+    least: F64  # [origin]
+    tick: F64  # [origin]
 
 
 @inline
-def _exp(x: float) -> float:
-    """Nearly all moves are small, and for those a polynomial is exact to 1e-14 and far cheaper."""
-    if abs(x) > 0.03:
-        return math.exp(min(max(x, -_MAX_LOG_MOVE), _MAX_LOG_MOVE))
-    return 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-
-
-@inline
-def _snap(values: F64, count: int, close: float, ticks: float, per: float) -> None:
+def _snap(values: F64, count: int, last: float, tick: float) -> None:
+    # A decimal tick is no binary fraction, but its inverse is whole: dividing by that keeps prices exact.
+    density = 1 / tick
+    ticks, per = (1.0, np.rint(density)) if abs(density - np.rint(density)) < 1e-9 * density else (tick, 1.0)
     density = per / ticks
-    if abs(close * density - np.rint(close * density)) < 1e-4:  # else the tick has changed since the fit
+    if abs(last * density - np.rint(last * density)) < 1e-4:  # else the tick has changed since the fit
         for k in range(count):
             place = values[k] * density
             below = np.floor(place)
             snapped = (below + min(max((place - below - 0.5) * _RAMP + 0.5, 0.0), 1.0)) * ticks / per
-            values[k] = snapped if below >= 1 else values[k]
+            values[k] = snapped if below != 0 else values[k]  # a positive price stays so
+
+
+@inline
+def _hold(values: F64, limits: F64, count: int, below: bool) -> None:
+    """Keep each value below its limit, or else above it."""
+    for k in range(count):
+        values[k] = min(values[k], limits[k]) if below else max(values[k], limits[k])
 
 
 @kernel
-def express(units: Units, values: F64, center: F64, scale: F64, least: float) -> None:
-    """Convert one origin's `values[step, level]` in place. None ends up below `least`."""
-    target, levels = units.target, units.levels
-    for step in range(units.horizon):
-        row = shifted(values, step * levels)
-        for k in range(levels):
-            move = scale[step] * row[k]
-            row[k] = center[step] * _exp(move) if target <= HIGH else center[step] + move
-    if units.ticks:
-        _snap(values, units.horizon * levels, center[0], units.ticks, units.per)
-    for step in range(units.horizon):
-        floor = 0.0 if VOLATILITY <= target <= VOLUME else least
-        for at in range(step * levels, (step + 1) * levels):
-            value = values[at]
-            if step and LOW <= target <= VOLATILITY:  # these can only move one way as steps are added
-                value = min(value, values[at - levels]) if target == LOW else max(value, values[at - levels])
-            values[at] = floor = max(value, floor)
+def to_target_units(units: Units, origins: Origins, origin: int, standardized: F64, out: F64) -> None:
+    """Write one origin's `standardized[step, target, level]` as `out[target, step, level]`."""
+    horizon, levels, first = units.horizon, units.levels, origin * units.horizon * units.count
+    center, scale, size = shifted(origins.center, first), shifted(origins.scale, first), horizon * levels
+    for t in range(units.count):
+        target, values = units.targets[t], shifted(out, t * size)
+        logs, least = target.logs, origins.least[origin] if target.centered else 0.0
+        for step in range(horizon):
+            at = step * units.count + t
+            own_center, own_scale, floor = center[at], scale[at], least
+            for k in range(levels):  # the running maximum only mends rounding
+                floor = max(to_value(logs, standardized[at * levels + k], own_center, own_scale), floor)
+                values[step * levels + k] = floor
+        if target.on_grid and origins.tick[origin]:
+            _snap(values, size, center[t], origins.tick[origin])
 
-
-class _Forecasts(Struct):
-    values: F64
-    center: F64
-    scale: F64
-    least: F64
+    times = shifted(origins.times, origin * horizon)
+    for t in range(units.count):
+        target, values = units.targets[t], shifted(out, t * size)
+        if target.aggregate >= LOWEST:  # these can only move one way as time passes
+            falls = target.aggregate == LOWEST
+            if target.bound != NO_BOUND:
+                _hold(values, shifted(out, target.bound * size), size, falls)
+            # The close may come before the steps that it is listed after, so go by the steps' times.
+            for step in range(1, horizon):
+                for other in range(step - 1, -1, -1):
+                    early, late = (other, step) if times[other] <= times[step] else (step, other)
+                    _hold(shifted(values, late * levels), shifted(values, early * levels), levels, falls)
+                    if early == other and step < horizon - 1:
+                        break
 
 
 @entry
-def _express_all(units: Units, batch: _Forecasts, count: int) -> None:
+def _convert(units: Units, origins: Origins, count: int, standardized: F64, out: F64) -> None:
+    size = units.horizon * units.levels
     for i in range(count):
-        at = i * units.horizon
-        express(
-            units,
-            shifted(batch.values, at * units.levels),
-            shifted(batch.center, at),
-            shifted(batch.scale, at),
-            batch.least[i],
+        to_target_units(units, origins, i, shifted(standardized, i * size), shifted(out, i * size))
+
+
+def to_units(standardized: F64, target: str, **origins: F64 | I64 | float) -> F64:
+    """One target's `standardized[origin, step, level]` in its units. The keywords are those of `Origins`."""
+    standardized = np.ascontiguousarray(standardized, np.float64)
+    count, horizon, levels = standardized.shape
+    arrays = {
+        name: np.ascontiguousarray(
+            np.broadcast_to(x, count if name in ("least", "tick") else (count, horizon))
         )
-
-
-def to_units(standardized: F64, center: F64, scale: F64, target: int, tick: float, least: F64) -> F64:
-    """`standardized[origin, step, level]`, rising along the last axis, in the target's units."""
-    values = np.array(standardized, np.float64, order="C")
-    count, horizon, levels = values.shape
-    center, scale = (
-        np.ascontiguousarray(np.broadcast_to(a, (count, horizon)), np.float64) for a in (center, scale)
-    )
-    least = np.ascontiguousarray(np.broadcast_to(least, count), np.float64)
-    units = Units.of(target, horizon, levels, tick)
-    batch = _Forecasts(values=values, center=center, scale=scale, least=least)
-    _express_all(units.address, batch.address, count)
-    return values
+        for name, x in origins.items()
+    }
+    units, batch, out = Units.of([target], horizon, levels), Origins(**arrays), np.empty_like(standardized)
+    _convert(units.address, batch.address, count, standardized, out)
+    return out

@@ -17,7 +17,7 @@ from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.engine.threads import get_num_threads
 from tickcast.features.columns import Real
 from tickcast.serving.pipeline import Pipeline
-from tickcast.serving.stream import BarStream
+from tickcast.serving.stream import SeriesSet
 
 SECONDS = 0.3  # for each figure
 _BARS = 5000
@@ -121,18 +121,18 @@ def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:
     given = (*columns.static.columns, *columns.observed.columns, *columns.known.columns)
     typical = {column.name: column.typical if isinstance(column, Real) else None for column in given}
     ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max])
-    rehearsal, stream = (BarStream(replace(pipeline, needs_known=False)) for _ in range(2))
+    rehearsal, stream = (SeriesSet(replace(pipeline, needs_known=False)) for _ in range(2))
     for each in (rehearsal, stream):
         each.expect(ends.to_frame().with_columns(**{name: pl.lit(value) for name, value in typical.items()}))
 
     # The rehearsal finds each bar's stamp, so that nothing else runs between the timed calls.
     count = lookback + min(_BARS, max(_SPAN // pipeline.interval, 1))
     prices = np.round(5000 * np.exp(np.cumsum(np.random.default_rng(0).normal(0, 3e-4, count + 1)))).tolist()
-    bars, stamp = [], pipeline.until
+    bars, stamp, market = [], pipeline.until, pipeline.featurizer.kind.market
     for first, last in pairwise(prices):
-        bars.append((series, stamp, first, max(first, last) + 1, min(first, last) - 1, last, 100.0))
-        rehearsal.push(*bars[-1], inputs=typical)
+        values = first, max(first, last) + 1, min(first, last) - 1, last, 100.0
+        bars.append((series, stamp, *(values if market else [last])))
+        (rehearsal.push if market else rehearsal.push_value)(*bars[-1], inputs=typical)
         stamp = int(rehearsal.times(series)[0])
-    return _latency(
-        partial(stream.push, inputs=typical) if typical else stream.push, iter(bars), seconds, lookback
-    )
+    push: Any = stream.push if market else stream.push_value
+    return _latency(partial(push, inputs=typical) if typical else push, iter(bars), seconds, lookback)

@@ -10,9 +10,9 @@ from tickcast.data.frames import parse_bound, spans, stamps_of
 from tickcast.data.options import MAX_TIME
 from tickcast.errors import DataError
 from tickcast.features.featurizer import Featurizer
-from tickcast.features.panel_source import PanelSource
-from tickcast.features.table import Features
+from tickcast.features.panel.kind import Panel
 from tickcast.model.tft import TemporalFusionTransformer
+from tickcast.serving.features import Features
 
 _EXPLAINED_ORIGINS = 4096
 _EXPLAINED_SERIES = 48
@@ -68,17 +68,17 @@ def explain(
 
 def _effects(featurizer: Featurizer) -> pl.DataFrame:
     """For a real input, the effect of one more unit, or of one more log unit if it counts in logs."""
-    source, known, frames = featurizer.source, featurizer.columns.known, []
-    if isinstance(source, PanelSource):
+    kind, known, frames = featurizer.kind, featurizer.columns.known, []
+    if isinstance(kind, Panel):
         reals = {real.name: real for real in known.reals}
-        for name, label, place in source.effects.labels(known):
+        for name, label, place in kind.effects.labels(known):
             real = reals.get(name)
             columns = {
                 "series": featurizer.series,
                 "input": f"log({name})" if real and real.logged else name,
                 "label": label,
-                "effect": source.constants.effects[1:, place] / (real.scale if real else 1),
-                "multiplies": bool(source.effects.multiplies),
+                "effect": kind.constants.effects[1:, place] / (real.scale if real else 1),
+                "multiplies": bool(kind.effects.multiplies),
             }
             frames.append(pl.DataFrame(columns, _EFFECTS))
     return pl.concat([pl.DataFrame(schema=_EFFECTS), *frames])

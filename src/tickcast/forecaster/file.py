@@ -53,21 +53,25 @@ def pack_pipeline(pipeline: Pipeline) -> tuple[dict[str, Any], Tensors]:
     )
 
 
-def unpack_pipeline(meta: Mapping[str, Any], tensors: Tensors) -> Pipeline:
+def unpack_pipeline(meta: Mapping[str, Any], tensors: Tensors, record: TrainingRecord) -> Pipeline:
     """The inverse of `pack_pipeline`, for untrusted input."""
     config = TFTConfig(**meta["config"])
-    featurizer = Featurizer.load(meta["features"], under("features", tensors), config.prediction_horizon)
+    featurizer = Featurizer.load(meta["features"], under("features", tensors))
     if replace(config, **featurizer.network_sizes) != config:
         raise ModelError("its network does not have the sizes of its inputs")
     return Pipeline(
         featurizer,
         QuantizedTemporalFusionTransformer(config, under("int8", tensors)),
         Correction.load(
-            under("calibration", tensors), config.center, config.prediction_horizon, config.num_quantiles
+            under("calibration", tensors),
+            config.center,
+            config.prediction_horizon * config.num_targets,
+            config.num_quantiles,
         ),
         check_size("pace", meta["pace"], 1, 1 << 30),
         check_size("until", meta["until"], -MAX_TIME, MAX_TIME),
         tuple(map(str, meta["targets"])),
+        (record.first, record.last),
     )
 
 
@@ -85,7 +89,7 @@ def unpack(
     """The inverse of `pack`, for untrusted input."""
     try:
         read, record = ReadOptions(**meta["read"]), TrainingRecord(**meta["training"])
-        return unpack_pipeline(meta, tensors), read, record, under("fp32", tensors)
+        return unpack_pipeline(meta, tensors, record), read, record, under("fp32", tensors)
     except KeyError as error:
         raise ModelError(f"{error.args[0]} is missing") from error
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

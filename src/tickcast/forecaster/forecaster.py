@@ -17,14 +17,15 @@ from tickcast.data.frames import parse_bound
 from tickcast.data.options import MAX_TIME, ReadOptions
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, ModelError
-from tickcast.features.rows import HIGH, InputNames
-from tickcast.features.series import each_series, plan_of
-from tickcast.features.table import Features, tabulate
-from tickcast.features.track import track_of
+from tickcast.features.rows import InputNames
+from tickcast.features.series import future_covariates
 from tickcast.files import PathLike, Tensors, checksum, load_tensors, save_tensors
 from tickcast.forecaster import file
+from tickcast.forecaster.migrations import MIGRATIONS
 from tickcast.serving.batch import Forecasts, forecast
+from tickcast.serving.features import Features, tabulate
 from tickcast.serving.pipeline import Pipeline
+from tickcast.serving.series import SeriesFactory, SeriesState
 from tickcast.serving.table import as_frames
 
 if TYPE_CHECKING:
@@ -47,9 +48,13 @@ class Forecaster:
     read_options: ReadOptions
     training: file.TrainingRecord
     weights: Tensors  # FP32; empty in a serving-only model
+    former_checksum: str | None = None  # in an earlier format version, by which its snapshots name it
+
+    def __reduce__(self) -> Any:
+        return _from_contents, (*self._contents(self.weights), self.pipeline.any_series)
 
     def __repr__(self) -> str:
-        return f"<Forecaster of {self.target}: {len(self.series)} series, horizon {self.horizon}>"
+        return f"<Forecaster of {', '.join(self.targets)}: {len(self.series)} series, horizon {self.horizon}>"
 
     @property
     def config(self) -> TFTConfig:
@@ -68,8 +73,13 @@ class Forecaster:
 
     @property
     def target(self) -> str:
-        """`price`, `low`, `high`, `volatility`, `volume`, or `column` for a panel."""
+        """A market target such as `price`, or `column` for a panel; the first, if there are several."""
         return self.pipeline.target
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """Every target, in the order of the forecasts' leading axis."""
+        return self.pipeline.featurizer.targets
 
     @property
     def interval(self) -> int:
@@ -89,7 +99,8 @@ class Forecaster:
     @property
     def history(self) -> int:
         """The recommended history, in bars: a longer one changes forecasts by under 2% of the 90% band."""
-        memory = self.pipeline.featurizer.source.memory, tracking_memory(self.pipeline.pace, self.horizon)
+        featurizer = self.pipeline.featurizer
+        memory = featurizer.kind.memory, tracking_memory(self.pipeline.pace, featurizer.overlaps.max())
         return max(*memory, 10 * self.config.lookback)
 
     @property
@@ -120,7 +131,7 @@ class Forecaster:
     def tick(self, series: str) -> float:
         """The grid that a series' prices lay on in training, or 0."""
         featurizer = self.pipeline.featurizer
-        return featurizer.source.tick(featurizer.codes.get(series, 0))
+        return featurizer.kind.tick(featurizer.codes.get(series, 0))
 
     def zone(self, series: str) -> str:
         """The time zone whose clocks a series' schedule follows."""
@@ -139,14 +150,12 @@ class Forecaster:
 
     def save(self, path: PathLike, *, fp32: bool = True) -> None:
         """Write the model's one file, atomically. Without `fp32` it only serves, and is far smaller."""
-        weights = self.weights if fp32 else {}
-        save_tensors(path, "model", *file.pack(self.pipeline, self.read_options, self.training, weights))
+        save_tensors(path, "model", *self._contents(self.weights if fp32 else {}))
 
     def read(self, data: Any, **options: Any) -> pl.DataFrame:
         """`data` as this model sees it."""
-        loaded = reading.load(data, self._reading(options), self.pipeline.targets)
-        self.pipeline.check_times(loaded.frame)
-        return self.pipeline.named(loaded.frame, loaded.report.unnamed)
+        read = self._reading(options)
+        return self.pipeline.named(reading.load(data, read, self.pipeline.targets), read)
 
     def predict(
         self,
@@ -171,8 +180,11 @@ class Forecaster:
         self, data: Any, since: Time = None, *, returns: bool = False, **options: Any
     ) -> Iterator[pl.DataFrame]:
         """`predict`'s table a part at a time, for one too large to hold."""
-        if returns and self.pipeline.featurizer.target > HIGH:
-            raise ConfigError(f"returns are for price, low and high models; this one forecasts {self.target}")
+        table = self.pipeline.featurizer.target_table
+        if returns and (
+            others := [name for name, own in zip(self.targets, table, strict=True) if not own.logs]
+        ):
+            raise ConfigError(f"returns are for price, low and high models; this one forecasts {others[0]}")
         return as_frames(self.forecasts(data, since, **options), self.pipeline, returns=returns)
 
     def forecasts(
@@ -198,15 +210,27 @@ class Forecaster:
         """A stream, taken up from the snapshot `state` if it exists, or else warmed up on `history`."""
         from tickcast.live.stream import Stream
 
-        return Stream(self.pipeline, self.checksum, self._reading(options), history, state, future)
+        return Stream(
+            self.pipeline,
+            (self.checksum, self.former_checksum),
+            self._reading(options),
+            history,
+            state,
+            future,
+        )
 
-    def features(self, data: Any, since: Time = None, future: Any = None) -> dict[str, Features]:
-        """Each series' network inputs, scales and outcomes, for every bar from `since` on."""
-        return self._tabulate(self.read(data), since, future, inputs=True)
+    def features(
+        self, data: Any, since: Time = None, future: Any = None, target: str | None = None
+    ) -> dict[str, Features]:
+        """Each series' network inputs, scales and outcomes, for every row from `since` on.
 
-    def outcomes(self, data: Any, since: Time = None) -> dict[str, Features]:
+        `target` chooses among several; the default is the first.
+        """
+        return self._tabulate(self.read(data), since, future, target, inputs=True)
+
+    def outcomes(self, data: Any, since: Time = None, target: str | None = None) -> dict[str, Features]:
         """`features` without the inputs, which take most of the room."""
-        return self._tabulate(self.read(data), since, None, inputs=False)
+        return self._tabulate(self.read(data), since, None, target, inputs=False)
 
     def explain(self, data: Any, since: Time = None, future: Any = None) -> Explanation:
         """Variable importance and attention by lag, averaged over origins from `since` on, and effects."""
@@ -214,21 +238,36 @@ class Forecaster:
         from tickcast.forecaster.explain import explain, sample
 
         frame = sample(self.read(data), since, lookback)
-        tables = self._tabulate(frame, since, future, inputs=True, warm_up=lookback - 1)
+        tables = self._tabulate(frame, since, future, None, inputs=True, warm_up=lookback - 1)
         return explain(network, list(tables.values()), self.pipeline.featurizer)
 
     def _tabulate(
-        self, frame: pl.DataFrame, since: Time, future: Any, *, inputs: bool, warm_up: int = 0
+        self,
+        frame: pl.DataFrame,
+        since: Time,
+        future: Any,
+        target: str | None,
+        *,
+        inputs: bool,
+        warm_up: int = 0,
     ) -> dict[str, Features]:
         pipeline, featurizer, tables = self.pipeline, self.pipeline.featurizer, {}
-        pipeline.check(frame)
-        plan = plan_of(pipeline.read_future(future, self.read_options), featurizer.columns.known)
+        if target not in (None, *self.targets):
+            raise ConfigError(f"the model forecasts {', '.join(self.targets)}, not {target!r}")
+        factory, place = SeriesFactory(featurizer), self.targets.index(target or self.target)
+        run = factory.run(max(pipeline.check(frame).values(), default=1))
+        known = future_covariates(pipeline.read_future(future, self.read_options), featurizer.columns.known)
         start = -MAX_TIME if since is None else parse_bound(frame, since)
-        for series in each_series(frame, featurizer.columns):
-            track = track_of(featurizer, series, plan(series.name))
+        for series in featurizer.split(frame):
+            state = SeriesState(factory, series.name, series.static)
+            state.expect(known(series.name), series.known_inputs)
             first = max(int(np.searchsorted(series.time, start)) - warm_up, 0)
-            tables[series.name] = tabulate(track, series, first, inputs=inputs)
+            tables[series.name] = tabulate(state, series, run, first, place, inputs=inputs)
         return tables
+
+    def _contents(self, weights: Tensors) -> tuple[dict[str, Any], Tensors]:
+        meta, tensors = file.pack(self.pipeline, self.read_options, self.training, weights)
+        return meta | {"former_checksum": self.former_checksum}, tensors
 
     def _reading(self, options: dict[str, Any]) -> ReadOptions:
         check_options(options, ReadOptions)
@@ -237,9 +276,15 @@ class Forecaster:
 
 def load(path: PathLike, *, any_series: bool = False) -> Forecaster:
     """Open a model file. With `any_series`, a market model also serves instruments that it never saw."""
-    meta, tensors = load_tensors(path, "model")
+    meta, tensors = load_tensors(path, "model", MIGRATIONS)
     try:
-        pipeline, read, record, weights = file.unpack(meta, tensors)
+        return _from_contents(meta, tensors, any_series)
     except ModelError as error:
         raise ModelError(f"{path} is not a valid model: {error}") from error
-    return Forecaster(replace(pipeline, any_series=any_series), read, record, weights)
+
+
+def _from_contents(meta: dict[str, Any], tensors: Tensors, any_series: bool) -> Forecaster:
+    pipeline, read, record, weights = file.unpack(meta, tensors)
+    return Forecaster(
+        replace(pipeline, any_series=any_series), read, record, weights, meta.get("former_checksum")
+    )

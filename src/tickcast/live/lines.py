@@ -36,6 +36,7 @@ def format_update(update: Update) -> bytes:
             "times": update.times.view(_STAMP) if dated else update.times,
             "levels": update.levels,
             "quantiles": update.quantiles,
+            "suspect": update.suspect,
         },
         option=_DUMP,
     )
@@ -64,7 +65,8 @@ class BarParser:
     def __init__(self, options: ReadOptions, pipeline: Pipeline) -> None:
         self._zone = ZoneInfo(options.tz) if options.tz else UTC
         self._daily, self._dated = pipeline.interval >= DAY, pipeline.dated
-        self._panel = not pipeline.featurizer.market
+        self._early = pipeline.interval if options.stamps == "close" and not self._daily else 0
+        self._panel = not pipeline.featurizer.kind.market
         self._only_series = pipeline.series[0] if len(pipeline.series) == 1 else None
         self._time_keys = ("time", options.time, "ds", "time_idx")
         self._series_keys = ("series", options.series, "unique_id")
@@ -88,7 +90,7 @@ class BarParser:
         contract = fields.get("contract")
         if type(series) not in (str, int) or not isinstance(contract, str | None):
             raise RejectedBar("its series or contract is missing or is not text")
-        time = self._time(_take(fields, self._time_keys))
+        time = self._time(_take(fields, self._time_keys)) - self._early
         if self._panel:
             values: tuple[float, ...] = (_number("value", _take(fields, self._value_keys, ...), nan),)
         else:
@@ -111,7 +113,9 @@ class BarParser:
         try:
             moment = datetime.fromisoformat(stamp)
             if self._daily:
-                return parse_time(moment.date())
+                # A local midnight may be written in UTC, on the day before.
+                local = moment.astimezone(self._zone) if moment.tzinfo else moment
+                return parse_time((moment if local.hour or local.minute else local).date())
             if moment.tzinfo is None:
                 moment = moment.replace(tzinfo=self._zone)
                 if moment.utcoffset() != moment.replace(fold=1).utcoffset():

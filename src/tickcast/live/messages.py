@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 log = logging.getLogger("tickcast.live")
 
-OK, NOT_READY, MISSED = "ok", "not_ready", "missed"
+OK, NOT_READY, MISSED, SUSPECT = "ok", "not_ready", "missed", "suspect"
 _CAUSES_REMEMBERED = 1024
 
 
@@ -26,8 +26,8 @@ class Bar(NamedTuple):
 class Update(NamedTuple):
     """The forecast after one bar. Times are nanoseconds since 1970 UTC.
 
-    `status` is "ok"; "not_ready" during warm-up, when `quantiles` is None; or "missed:N" if the N
-    scheduled bars just before this one never came.
+    `status` is "ok"; "not_ready" during warm-up, when `quantiles` is None; "missed:N" if the N scheduled
+    bars just before this one never came; or else "suspect" if the guard doubts the bar, as `suspect` says.
     """
 
     series: str
@@ -37,7 +37,8 @@ class Update(NamedTuple):
     status: str
     times: NDArray[np.int64]
     levels: tuple[float, ...]
-    quantiles: NDArray[np.float64] | None  # [horizon, levels]
+    quantiles: NDArray[np.float64] | None  # [step, level], after an axis of targets if there are several
+    suspect: bool = False
 
 
 @dataclass

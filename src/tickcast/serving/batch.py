@@ -1,5 +1,6 @@
 """Forecasts for whole frames, a run of origins at a time, so that memory stays flat."""
 
+import ctypes
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,16 +8,22 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickcast.compiled.struct import F32, F64, I64
 from tickcast.data.frames import spans, stamps_of
 from tickcast.data.options import format_time
 from tickcast.errors import DataError, TickcastWarning, listed
-from tickcast.features.inputs import BETWEEN, LISTED
-from tickcast.features.series import each_series, plan_of
-from tickcast.features.track import track_of
-from tickcast.serving.lane import Lane
+from tickcast.features.covariates import UNLISTED
+from tickcast.features.series import SeriesRows, future_covariates
+from tickcast.serving.faults import Rejections
+from tickcast.serving.features import compact
 from tickcast.serving.pipeline import Pipeline
+from tickcast.serving.run import DOUBTED, FORECAST, Run
+from tickcast.serving.series import SeriesState
+
+_LAST_ROWS = 4
+_HOOK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +36,61 @@ class Forecasts:
     known_at: I64
     last: F64  # [origin]: the close, or the panel's value
     times: I64  # [origin, step]
-    quantiles: F64  # [origin, step, level]
+    quantiles: F64  # [origin, step, level], after an axis of targets if there are several
+    suspect: NDArray[np.bool_]  # [origin]
+
+
+def feed(
+    state: SeriesState, series: SeriesRows, run: Run, wanted: Any, rejections: Rejections
+) -> Iterator[slice]:
+    """`state.feed`, with the network on Python's threads or in PyTorch, and bad rows accounted for."""
+    failures: list[BaseException] = []
+
+    def run_network(start: int, end: int) -> None:
+        try:
+            if start < end and not failures:
+                (state.runner or _Int8(state.network)).run(run, slice(start, end))
+        except BaseException as error:  # it cannot pass through compiled code
+            failures.append(error)
+
+    hook = _HOOK(run_network)
+    run.network_hook = ctypes.cast(hook, ctypes.c_void_p).value if state.runner or state.schedule else 0
+    for part in state.feed(series, run, wanted):
+        if failures:
+            raise failures[0]
+        rejections.note(series, part, run.status)
+        yield part
+
+
+@dataclass(frozen=True)
+class _Int8:
+    """The INT8 network, which shares a long run's decoding among threads."""
+
+    stream: Any
+
+    def run(self, run: Run, origins: slice) -> None:
+        decoded = np.flatnonzero(run.flags[origins] & FORECAST)
+        first = origins.start + decoded[0] if len(decoded) else origins.stop
+        self.stream.run(
+            run.historical[origins], run.future[first : origins.stop], run.raw[first : origins.stop]
+        )
+
+
+def forecasts_of(state: SeriesState, series: SeriesRows, run: Run, origins: I64) -> Forecasts:
+    """A copy of the forecasts from these of a run's origins."""
+    rows, own = run.source[origins], compact(origins)
+    quantiles, contract = np.moveaxis(run.quantiles[own], 1, 0).copy(), series.contract[rows]
+    names = pl.Series(series.contracts[contract[0] : contract[-1] + 1], dtype=pl.String)
+    return Forecasts(
+        *(
+            series.name,
+            names.gather(contract - contract[0]),
+            series.time[rows],
+            state.known_at(series.time[rows]),
+        ),
+        *(run.last[origins], run.origins.times[origins], quantiles if len(quantiles) > 1 else quantiles[0]),
+        run.flags[origins] & DOUBTED > 0,
+    )
 
 
 def forecast(
@@ -45,42 +106,42 @@ def forecast(
     if since is None:
         frame, lengths = pipeline.without_blanks(frame, lengths)
     _check_origins(frame, lengths, since, lookback)
-    buffers, plan = pipeline.buffers(max(lengths.values())), plan_of(future, featurizer.columns.known)
-    rows, uncovered, served = buffers.rows, dict[str, int](), False
-    for whole in each_series(frame, featurizer.columns):
-        name, length = whole.name, lengths.get(whole.name, 0)
-        wanted = length - 1 if since is None else int(np.searchsorted(whole.time, since))
-        if length < lookback or wanted >= length:
+    run, known = (
+        pipeline.factory.run(max(lengths.values())),
+        future_covariates(future, featurizer.columns.known),
+    )
+    rejections, uncovered, served = Rejections(featurizer), dict[str, int](), False
+    for whole in featurizer.split(frame):
+        name, series = whole.name, whole[: lengths.get(whole.name, 0)]
+        # The last row may be rejected, so the last few are forecast.
+        first = len(series) - _LAST_ROWS if since is None else int(np.searchsorted(series.time, since))
+        if len(series) < lookback or first >= len(series):
             continue
-        track, series = (
-            track_of(featurizer, whole, plan(name)),
-            whole if length == len(whole) else whole.head(length),
-        )
-        for start, first, count in Lane(pipeline, track, runner).runs(series, buffers, wanted):
-            part = slice(max(first, wanted - start), count)
-            if track.inputs and pipeline.needs_known:
-                # Within the data, a step with no row is one that never came. Beyond it, a panel needs each.
-                beyond = (rows.times[part] > series.time[-1]) & (not featurizer.market)
-                if (lacking := rows.standing[part] > np.where(beyond, LISTED, BETWEEN)).any():
-                    uncovered[name] = rows.times[part][lacking][0]
-                    part = slice(part.start, part.start + int(lacking.any(1).argmax()))
-            if part.start < part.stop:
-                served, origin = True, rows.time[part].copy()
-                yield Forecasts(
-                    name,
-                    series.contract.slice(start + part.start, len(origin)),
-                    origin,
-                    track.schedule.ends(origin),
-                    rows.close[part].copy(),
-                    rows.times[part].copy(),
-                    buffers.quantiles[part].copy(),
-                )
-            if name in uncovered:
-                break
+        state, latest = SeriesState(pipeline.factory, name, series.static, runner=runner), []
+        state.expect(known(name), whole.known_inputs)
+        for _ in feed(state, series, run, np.arange(len(series)) >= first, rejections):
+            origins = run.flagged(FORECAST)
+            origins = origins[run.source[origins] >= first][-1 if since is None else None :]
+            lacking = (run.coverage[origins] >= UNLISTED) & pipeline.needs_known
+            if since is None and len(origins):
+                latest = []
+                uncovered.pop(name, None)
+            if lacking.any():
+                uncovered.setdefault(name, run.origins.times[origins][lacking][0])
+            if len(origins := origins[~lacking.any(1)]):
+                latest.append(forecasts_of(state, series, run, origins))
+            if since is not None and latest:
+                served = True
+                yield latest.pop()
+        served = served or bool(latest)
+        yield from latest
+    if rejections.count and not (served or uncovered):
+        raise DataError(rejections.first)
+    rejections.warn()
     if uncovered:
         steps = listed((f"{name} (at {format_time(time)})" for name, time in uncovered.items()), 3)
         how = "give them with --future (future=)" if future is None else "--future needs a row for each step"
-        need = f"the last origins of {steps} need known inputs: {how}"
+        need = f"some origins of {steps} need known inputs for a step that the data has no row for: {how}"
         if not served:
             raise DataError(need)
         warnings.warn(f"{need}. They are left out", TickcastWarning, stacklevel=2)

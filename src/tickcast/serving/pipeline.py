@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -12,32 +12,37 @@ import polars as pl
 from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import Calibration
 from tickcast.data.frames import BOOK, IS_HISTORY, is_dated, is_market, spans, stamps_of
+from tickcast.data.identity import check_hours, check_instrument
 from tickcast.data.options import ReadOptions, format_time, is_step
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 from tickcast.features.featurizer import Featurizer
-from tickcast.features.rows import PRICE, TARGETS
-from tickcast.features.track import run_length
-from tickcast.serving.finish import Buffers
+from tickcast.features.kind import kind_of
+from tickcast.serving.faults import check_bar_size
+from tickcast.serving.series import SeriesFactory
+
+if TYPE_CHECKING:
+    from tickcast.data.read import Loaded
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """Fitted constants only: all running state is in a `Lane`."""
+    """Fitted constants only: all running state is in a `SeriesState`."""
 
     featurizer: Featurizer
     network: QuantizedTemporalFusionTransformer
     correction: Correction
-    pace: int  # of online calibration, in bars
+    pace: int  # of online calibration, in tracked origins
     until: int
     targets: tuple[str, ...]  # as the fit was given them, for reading data
+    span: tuple[int, int]  # the first and last stamp of training
     any_series: bool = False
     needs_known: bool = True  # whether each step must have known inputs of its own
 
     @property
     def interval(self) -> int:
         """The bar size in nanoseconds."""
-        return self.featurizer.schedules[0].interval
+        return self.featurizer.interval
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -46,13 +51,13 @@ class Pipeline:
 
     @property
     def target(self) -> str:
-        """What is forecast: a market target, or `column`."""
-        return TARGETS[self.featurizer.target]
+        """What is forecast: a market target, or `column`; the first, if there are several."""
+        return self.featurizer.targets[0]
 
     @property
     def dated(self) -> bool:
         """Whether times are stamps, rather than a panel's step numbers."""
-        return self.featurizer.market or not is_step(self.until)
+        return self.featurizer.kind.market or not is_step(self.until)
 
     @property
     def book(self) -> tuple[str, ...]:
@@ -60,15 +65,14 @@ class Pipeline:
         return tuple(name for name in BOOK if name in self.featurizer.columns.observed.names)
 
     @cached_property
-    def calibration(self) -> Calibration:
-        """The calibration's constants for compiled code."""
-        drifts = self.featurizer.target == PRICE
-        return Calibration.of(self.correction, self.network.config.levels, self.pace, drifts=drifts)
-
-    def buffers(self, longest: int) -> Buffers:
-        """Buffers for series of up to `longest` rows."""
-        levels = self.network.config.num_quantiles
-        return Buffers.around(self.featurizer.rows(run_length(self.featurizer, longest, levels)), levels)
+    def factory(self) -> SeriesFactory:
+        """What makes each series' running state."""
+        featurizer = self.featurizer
+        overlap = np.repeat(featurizer.overlaps, len(featurizer.targets))
+        calibration = Calibration.of(
+            self.correction, self.network.config.levels, self.pace, overlap, featurizer.drifts
+        )
+        return SeriesFactory(featurizer, self.network, calibration, self.until)
 
     def read_future(self, future: Any, options: ReadOptions) -> pl.DataFrame | None:
         """The table of known inputs in a file or a frame, if one is given."""
@@ -78,7 +82,7 @@ class Pipeline:
             raise ConfigError("future holds known columns, but this model was fitted with none")
         from tickcast.data.read import load_future  # here, so that a stream's restart does not wait for it
 
-        frame = load_future(future, options, panel=not self.featurizer.market)
+        frame = load_future(future, options, panel=not self.featurizer.kind.market, interval=self.interval)
         self.check_times(frame)
         for real in self.featurizer.columns.known.reals:
             gap = pl.col(real.name).is_nan() | ((pl.col(real.name) <= 0) & real.logged)
@@ -105,7 +109,7 @@ class Pipeline:
     def check_series(self, names: Iterable[str]) -> None:
         """Refuse another instrument. A panel's new series takes the unknown slot."""
         if unknown := [name for name in names if name not in self.featurizer.codes]:
-            if self.featurizer.market and not self.any_series:
+            if self.featurizer.kind.market and not self.any_series:
                 raise DataError(
                     f"the model was fitted on {listed(self.series)}, not on {listed(map(str, unknown))}; "
                     "keep to its own with --only (only=), or serve any with --any-series (any_series=True)"
@@ -113,22 +117,34 @@ class Pipeline:
             text = f"forecasting {listed(unknown)} as unknown series: the model was not fitted on them"
             warnings.warn(text, TickcastWarning, stacklevel=2)
 
-    def named(self, frame: pl.DataFrame, unnamed: Iterable[str]) -> pl.DataFrame:
-        """`frame` under the name of this model's only series, if all it has for a name is its file's."""
-        unnamed = set(unnamed)
-        if len(self.series) == len(unnamed) == 1 and frame["series"].is_in(unnamed).all():
-            return frame.with_columns(series=pl.lit(self.series[0]))
-        return frame
+    def named(self, loaded: Loaded, options: ReadOptions) -> pl.DataFrame:
+        """The frame under the name of this model's only series, if all it has for a name is its file's."""
+        frame, unnamed, kind = loaded.frame, set(loaded.report.unnamed), self.featurizer.kind
+        self.check_times(frame)
+        if not (len(self.series) == len(unnamed) == 1 and frame["series"].is_in(unnamed).all()):
+            return frame
+        if kind.market and is_market(frame) and not options.name:
+            try:
+                check_instrument(*unnamed, frame, self.series[0], kind.tick(1), kind.price(1), self.span)
+            except DataError:
+                if self.any_series:
+                    return frame
+                raise
+        return frame.with_columns(series=pl.lit(self.series[0]))
 
     def check(self, frame: pl.DataFrame, shortest: int = 0) -> dict[str, int]:
         """Each series' length, once those of at least `shortest` rows are known to suit this model."""
-        if is_market(frame) != self.featurizer.market:
-            kinds = ("a panel", "market bars")
-            fitted = self.featurizer.market
-            raise DataError(f"the model was fitted on {kinds[fitted]}, but this data is {kinds[not fitted]}")
+        featurizer, given = self.featurizer, kind_of(frame)
+        if not isinstance(featurizer.kind, given):
+            raise DataError(f"the model was fitted on {featurizer.kind.noun}, but this data is {given.noun}")
         self.check_times(frame)
-        lengths = {name: own.stop - own.start for name, own in spans(frame).items()}
+        rows, stamps = spans(frame), stamps_of(frame)
+        lengths = {name: own.stop - own.start for name, own in rows.items()}
         self.check_series(name for name, length in lengths.items() if length >= shortest)
+        for name, own in rows.items():
+            check_bar_size(featurizer, name, stamps[own])
+            if featurizer.kind.market:
+                check_hours(name, featurizer.schedules[featurizer.codes.get(name, 0)], stamps[own])
         return lengths
 
     def without_blanks(
@@ -139,7 +155,7 @@ class Pipeline:
         Those rows are the steps to forecast, and not history. Nothing is observed in them yet, so they are
         filled: no warning is due.
         """
-        if self.featurizer.market or frame.is_empty():
+        if self.featurizer.kind.market or frame.is_empty():
             return frame, lengths
         blank, stamps = np.isnan(frame["value"].to_numpy()), stamps_of(frame)
         end, horizon = stamps.max(), self.featurizer.horizon

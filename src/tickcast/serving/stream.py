@@ -1,77 +1,78 @@
-"""Forecasts bar by bar, through the same compiled stages as a batch."""
+"""Forecasts row by row, through the same compiled step as a batch."""
 
+import logging
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, cast
+from math import nan
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tickcast.compiled.struct import F32, F64, I64
+from tickcast.compiled.jit import call_at, entry
+from tickcast.compiled.struct import F64, I64, Code, Struct, given, shifted
 from tickcast.data.options import format_time
 from tickcast.data.symbols import identify, root
 from tickcast.errors import DataError, InputError, RejectedBar, TickcastWarning
-from tickcast.features.clock import LATE, admit, count_missed, put_bar
-from tickcast.features.inputs import LISTED, OUTSIDE, Inputs, write_inputs
-from tickcast.features.outcomes import settle
-from tickcast.features.series import each_series, plan_of
-from tickcast.features.track import Track
-from tickcast.files import Tensors, prefixed, under
+from tickcast.features.covariates import LISTED, OUTSIDE
+from tickcast.features.rows import NOT_READY, UNCOVERED
+from tickcast.features.series import future_covariates
+from tickcast.files import Tensors
 from tickcast.serving import snapshot
-from tickcast.serving.finish import finish
-from tickcast.serving.lane import Lane
-from tickcast.serving.leaps import Leap, Leaps
+from tickcast.serving.batch import feed
+from tickcast.serving.faults import Rejections, explain_fault
 from tickcast.serving.pipeline import Pipeline
+from tickcast.serving.run import Run
+from tickcast.serving.series import SeriesState
+from tickcast.serving.step import Series, step
 
-_LEAPS = "leaps"
-
-
-class _BoundLane:
-    """A lane with its calls looked up ahead: at these speeds, Python's attribute access shows."""
-
-    __slots__ = (
-        "clock",
-        "due",
-        "finisher",
-        "inputs",
-        "lane",
-        "pending",
-        "step",
-        "times",
-        "track",
-        "update",
-        "warming",
-    )
-
-    def __init__(self, lane: Lane, stream: BarStream) -> None:
-        track, rows = lane.track, stream._buffers.rows
-        self.lane, self.track, self.times = lane, track, lane.times
-        self.clock, self.pending = track.clock.address, track.pending.address
-        self.update, self.inputs = track.updater.update.native, track.updater.struct.address
-        self.step = lane.network.bind(rows.historical[0], rows.future[0], stream._buffers.raw[0])
-        self.finisher = lane.finisher.address
-        self.due = track.clock.state.time + stream._interval  # a later stamp follows a gap
-        self.warming = max(lane.lookback - 1 - track.clock.state.count, 0)
+log = logging.getLogger("tickcast.live")
+REFUTED = 4  # added to a push's status if its row refuted the one before
+_step_at = call_at(step)
 
 
-class BarStream:
-    """The running state of any number of series. Use each stream from one thread at a time."""
+class Pusher(Struct):
+    """What a push needs besides its series."""
+
+    step: Code
+    run: Run  # of one row
+    fields: int
+
+
+@entry
+def push_row(
+    pusher: Pusher, series: Series, time: int, contract: int,
+    a: float, b: float, c: float, d: float, e: float, f: float, g: float, out: F64,
+) -> int:  # fmt: skip
+    """Step a series on the first few of `a` to `g`, and return the row's status. `out` may be None."""
+    run, units, refuted = pusher.run, series.model.units, series.guard.state.refuted
+    run.time[0], run.contract[0], run.wanted[0] = time, contract, given(out)
+    for k, value in enumerate((a, b, c, d, e, f, g)):
+        if k < pusher.fields:
+            run.values[k] = value
+    _step_at(pusher.step, (series, run, 1))
+    status, size = run.status[0], units.count * units.horizon * units.levels
+    if given(out) and status >= 0 and status != NOT_READY:
+        quantiles = shifted(run.quantiles, (run.count - 1) * size)
+        for k in range(size):
+            out[k] = quantiles[k]
+    return status + REFUTED * (status >= 0 and series.guard.state.refuted > refuted)
+
+
+class SeriesSet:
+    """The running state of any number of series. Use it from one thread at a time."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
-        self.levels = pipeline.network.config.levels
-        self._buffers = buffers = pipeline.buffers(1)
-        self._bound: dict[str, _BoundLane] = {}
-        self._columns = pipeline.featurizer.columns
-        self._plan = plan_of(None, self._columns.known)
-        self._interval, self._leaps = pipeline.interval, Leaps(pipeline)
-        self._times, self._quantiles = buffers.rows.times[0], buffers.quantiles[0]
-        self._addresses = buffers.rows.address, buffers.outcomes.address, buffers.address
-        self._stages = put_bar.native, admit.native, settle.native, finish.native
-        self._has_columns = bool(len(self._columns.order))
-        self._known_names = {column.name for column in self._columns.known.columns}
-        self._market = pipeline.featurizer.market
+        self.pipeline, self.states = pipeline, dict[str, SeriesState]()
+        featurizer, self._run = pipeline.featurizer, pipeline.factory.run(1)
+        self._run.needs_known = 1
+        self._pusher = Pusher(step=step, run=self._run, fields=len(featurizer.kind.layout.fields))
+        self._push, self._address = push_row.native, self._pusher.address
+        self._columns, self._future = featurizer.columns, future_covariates(None, featurizer.columns.known)
+        self._has_columns, self._kind = bool(len(self._columns.order)), featurizer.kind.name
+        self._shape = self._run.quantiles.shape[2 if len(featurizer.targets) == 1 else 1 :]
+        # The series that `push` can take with no more ado: each one's address, contract and its number.
+        self._bars: dict[str, tuple[int, str | None, int]] = {}
 
     def push(
         self,
@@ -81,7 +82,7 @@ class BarStream:
         high: float,
         low: float,
         close: float,
-        volume: float,
+        volume: float | None,
         contract: str | None = None,
         *,
         out: F64 | None = None,
@@ -91,212 +92,222 @@ class BarStream:
 
         `inputs` holds the model's extra columns. A bar that raises `RejectedBar` changes nothing.
         """
-        bound = self._bound.get(series) or self._open(series, inputs)
-        if out is not None:
-            self._check_out(out)
-        try:
-            gap = time_ns > bound.due
-        except TypeError:
-            raise RejectedBar(f"{series}: a bar's time is in nanoseconds, not {time_ns!r}") from None
-        if gap:
-            bound = self._before_gap(bound, time_ns)
-        rows, outcomes, buffers = self._addresses
-        put, admit_bar, settle_bar, finish_bar = self._stages
-        rolled = contract != bound.track.contract and _rolls(bound.track, contract)
-        try:
-            put(rows, time_ns, open, high, low, close, volume, rolled)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise RejectedBar(f"{series}: a bar takes nanoseconds and five numbers ({error})") from None
-        if not (
-            self._admit_with_columns(bound, inputs or {})
-            if self._has_columns
-            else admit_bar(bound.clock, rows, 1)
-        ):
-            values = {"open": open, "high": high, "low": low, "close": close, "volume": volume}
-            bar = {"time_ns": time_ns, **values, "contract": contract, "inputs": inputs and dict(inputs)}
-            return self._refuse(bound, bar, out)
-        self._bound[series] = bound
-        bound.track.contract, bound.due = contract, time_ns + self._interval
-        bound.times[:] = self._times
-        bound.update(bound.inputs, rows, 1)
-        settle_bar(bound.pending, rows, 1, outcomes)
-        bound.step()
-        if bound.warming:
-            bound.warming -= 1
-            finish_bar(bound.finisher, buffers, 1, 1)
-            return None
-        finish_bar(bound.finisher, buffers, 1, 0)
-        if out is None:
-            return self._quantiles.copy()
-        out[...] = self._quantiles
-        return out
+        result = np.empty(self._shape) if out is None else self._checked(out)
+        bound, status = self._bars.get(series), None
+        if bound and bound[1] == contract:
+            try:  # noqa: SIM105  # `suppress` would cost more than the rest of this method
+                status = self._push(
+                    self._address,
+                    bound[0],
+                    time_ns,
+                    bound[2],
+                    open,
+                    high,
+                    low,
+                    close,
+                    volume,
+                    0.0,
+                    0.0,
+                    result,
+                )
+            except TypeError, ValueError, OverflowError:
+                pass
+            if status == 0:
+                return result
+        values = open, high, low, close, nan if volume is None else volume
+        return self._push_with_care("bars", series, time_ns, contract, values, inputs, result, status)
 
     def push_value(
         self, series: str, time_ns: int, value: float | None, inputs: Mapping[str, Any] | None = None
     ) -> F64 | None:
         """`push` for a panel model. A missing value is None or NaN."""
-        if self._market:
-            raise RejectedBar("this model was fitted on market bars: use push")
-        return self.push(series, time_ns, 0, 0, 0, np.nan if value is None else value, 0, inputs=inputs)
+        values, out = (nan if value is None else value,), np.empty(self._shape)
+        return self._push_with_care("panel", series, time_ns, None, values, inputs, out)
+
+    def push_values(
+        self,
+        series: str,
+        time_ns: int,
+        values: tuple[Any, ...],
+        contract: str | None,
+        inputs: Mapping[str, Any] | None,
+    ) -> F64 | None:
+        """A push for any kind of model, with the kind's fields in `values`."""
+        return self._push_with_care(
+            self._kind, series, time_ns, contract, values, inputs, np.empty(self._shape)
+        )
 
     def warm(self, frame: pl.DataFrame) -> None:
-        """Feed a loaded frame in bulk, with the same effect as pushing each of its bars."""
-        frame, lengths = self.pipeline.without_blanks(frame, self.pipeline.check(frame))
-        buffers = self.pipeline.buffers(max(lengths.values(), default=1))
-        for series in each_series(frame, self._columns):
+        """Feed a loaded frame in bulk, with the same effect as pushing each of its rows."""
+        pipeline = self.pipeline
+        frame, lengths = pipeline.without_blanks(frame, pipeline.check(frame))
+        run, rejections = (
+            pipeline.factory.run(max(lengths.values(), default=1)),
+            Rejections(pipeline.featurizer),
+        )
+        for series in pipeline.featurizer.split(frame):
             if not (length := lengths[name := series.name]):
                 continue
-            lane = self._lane(name) if name in self._bound else self._start(name, series.static)
-            lane.track.expect(self._plan(name), (series.time, series.known))
-            *_, (_, _, count) = lane.runs(series.head(length), buffers, length)
+            state = self.states.get(name) or SeriesState(pipeline.factory, name, series.static)
+            state.expect(self._future(name), series.known_inputs)
+            for _ in feed(state, series[:length], run, np.zeros(length, bool), rejections):
+                pass
             # Calibration learns from the last forecasts, so they need their known inputs too.
-            if buffers.rows.standing[count - 1].max() == OUTSIDE:
-                raise _needs_known(name, lane.times[0], lane.times[-1])
-            self._bind(lane)
+            if run.row.coverage.max() == OUTSIDE:
+                raise _needs_known(name, *run.row.times[[0, -1]])
+            self._keep(state)
+        rejections.warn()
 
     def expect(self, future: pl.DataFrame | None) -> None:
         """Use this loaded table of known inputs from now on. It must reach each origin's last step."""
-        self._plan = plan_of(future, self._columns.known)
-        for name, bound in self._bound.items():
-            bound.track.expect(self._plan(name))
+        self._future = future_covariates(future, self._columns.known)
+        for name, state in self.states.items():
+            state.expect(self._future(name))
 
     def times(self, series: str) -> I64:
         """The stamp of each step of the series' last forecast, in nanoseconds."""
-        return self._lane(series).times.copy()
+        return self[series].times(self._run.row)
 
     def last_time(self, series: str) -> int | None:
-        """The stamp of the series' last bar, or None if it has had none."""
-        return self._lane(series).track.clock.state.time if series in self._bound else None
+        """The stamp of the series' last row, or None if it has had none."""
+        return self.states[series].clock.time if series in self.states else None
 
     def known_at(self, series: str) -> int:
-        """When the series' last bar ended."""
-        track = self._lane(series).track
-        return int(track.schedule.ends(track.clock.state.time))
+        """When the series' last row was complete."""
+        return int(self[series].known_at(self[series].clock.time))
 
     def contract(self, series: str) -> str | None:
-        """The contract of the series' last bar."""
-        return self._lane(series).track.contract
+        """The contract of the series' last row."""
+        return self[series].contract
 
     def missed(self, series: str) -> int:
         """How many scheduled bars did not come just before the series' last one."""
-        clock = self._lane(series).track.clock
-        return count_missed.native(clock.address, clock.state.previous, clock.state.time)
+        interval = self.pipeline.interval
+        return interval and self[series].clock.skipped // interval
+
+    def suspect(self, series: str) -> bool:
+        """Whether the guard doubts the series' last row, and so the forecast from it."""
+        return bool(self[series].guard.state.suspect)
 
     def state(self) -> Tensors:
         """A copy of every series' state."""
-        lanes = [bound.lane for bound in self._bound.values()]
-        return snapshot.pack(lanes) | prefixed(_LEAPS, self._leaps.state(lanes))
+        return snapshot.pack(list(self.states.values()))
 
     def restore(self, state: Tensors) -> None:
         """Replace every series' state with what `state()` gave, which is checked first."""
-        own = {name: array for name, array in state.items() if not name.startswith(f"{_LEAPS}/")}
-        restored = snapshot.unpack(self.pipeline, own)
-        self._leaps.restore(under(_LEAPS, state))
-        self._bound = {lane.track.name: _BoundLane(lane, self) for lane in restored}
-        for lane in restored:
-            lane.track.expect(self._plan(lane.track.name))
+        restored = snapshot.unpack(self.pipeline.factory, state)
+        self.states.clear()
+        self._bars.clear()
+        for own in restored:
+            own.expect(self._future(own.name))
+            self._keep(own)
 
-    def _lane(self, series: str) -> Lane:
-        if series not in self._bound:
+    def __getitem__(self, series: str) -> SeriesState:
+        if series not in self.states:
             raise DataError(f"the stream has had no bar of {series}")
-        return self._bound[series].lane
+        return self.states[series]
 
-    def _open(self, series: str, inputs: Mapping[str, Any] | None) -> _BoundLane:
-        """A new series' lane, which the stream keeps only once a bar of it is admitted."""
-        try:
-            if not isinstance(series, str):
-                raise DataError(f"a series is named by a string, not by {series!r}")
-            self.pipeline.check_series([series])
-            lane = self._start(series, self._columns.static.encode(inputs or {})[0])
-        except DataError as error:
-            raise RejectedBar(str(error)) from None
-        lane.track.expect(self._plan(series))
-        return _BoundLane(lane, self)
+    def _keep(self, state: SeriesState) -> None:
+        if state.clock.count:
+            self.states[state.name] = state
+            if self._kind == "bars" and not self._has_columns:
+                self._bars[state.name] = state.address, state.contract, state.clock.contract
 
-    def _start(self, series: str, static: F32) -> Lane:
-        return Lane(self.pipeline, Track(self.pipeline.featurizer, series, static))
-
-    def _bind(self, lane: Lane) -> None:
-        self._bound[lane.track.name] = _BoundLane(lane, self)
-
-    def _fill_gap(self, time: int) -> None:
-        """A chance to supply the bars that are missing before `time`. A plain stream has none."""
-
-    def _before_gap(self, bound: _BoundLane, time: int) -> _BoundLane:
-        self._fill_gap(time)
-        bound = self._bound.get(bound.track.name, bound)
-        self._leaps.watch(bound.lane, time)
-        return bound
-
-    def _refuse(self, bound: _BoundLane, bar: dict[str, Any], out: F64 | None) -> F64 | None:
-        """Raise for a bar that the clock did not admit, unless it shows that an earlier one was wrong."""
-        track, rejection = bound.track, bound.track.rejection(self._buffers.rows, 0)
-        if not (disproved := track.clock.fault == LATE and self._leaps.disprove(bound.lane, bar)):
-            raise rejection
-        leap, first = disproved
-        self._undo(leap)
-        with suppress(RejectedBar):
-            self.push(track.name, **first)
-        return self.push(track.name, **bar, out=out)
-
-    def _undo(self, leap: Leap) -> None:
-        """Put a series back as it was before the leap."""
-        track = leap.before.track
-        text = f"earlier bars followed the one at {format_time(leap.time)}, so it had a wrong stamp"
-        warnings.warn(
-            f"{track.name}: {text}; the forecasts from it on are void", TickcastWarning, stacklevel=4
-        )
-        track.inputs = self._lane(track.name).track.inputs
-        self._leaps.forget(leap)
-        self._bind(leap.before)
-
-    def _check_out(self, out: Any) -> None:
-        shape = self._quantiles.shape
+    def _checked(self, out: Any) -> F64:
         if not (
             isinstance(out, np.ndarray)
             and out.dtype == np.float64
-            and out.shape == shape
-            and out.flags.writeable
+            and out.shape == self._shape
+            and out.flags.carray
         ):
-            raise InputError(f"out must be a writable float64 array of shape {shape}")
+            raise InputError(f"out must be a writable, contiguous float64 array of shape {self._shape}")
+        return out
 
-    def _admit_with_columns(self, bound: _BoundLane, inputs: Mapping[str, Any]) -> bool:
-        """A bar's own known inputs are those given with it, or else the table's."""
-        track, rows = bound.track, self._addresses[0]
+    def _push_with_care(
+        self,
+        kind: str,
+        series: str,
+        time: int,
+        contract: str | None,
+        values: tuple[Any, ...],
+        inputs: Mapping[str, Any] | None,
+        out: F64 | None,
+        status: int | None = None,
+    ) -> F64 | None:
+        """A push with every check and message. If it has been made already, `status` is what came of it."""
+        if kind != self._kind:
+            raise RejectedBar(
+                f"this model was fitted on {self.pipeline.featurizer.kind.noun}: use {_CALLS[self._kind]}"
+            )
+        inputs = {} if inputs is None else inputs
         try:
-            observed = self._columns.observed.encode(inputs)
-            own = self._columns.known.encode(inputs) if self._known_names.issubset(inputs) else None
+            state = self.states.get(series) or self._open(series, inputs)
+            contracts = len(state.contracts)
+            if status is None:
+                if self._has_columns:
+                    self._write_columns(inputs)
+                code, padded = _contract_code(state, contract), (*values, *[0.0] * (7 - len(values)))
+                status = self._push(self._address, state.address, time, code, *padded, out)
         except DataError as error:
             raise RejectedBar(str(error)) from None
-        before = track.clock.state.scalars()
-        if not admit.native(bound.clock, rows, 1):
-            return False
-        table = cast(Inputs, track.inputs)
-        if standing := write_inputs.native(table.address, rows, 1, observed, own):
-            if standing == OUTSIDE:
-                track.clock.state.reset(before)
-                raise _needs_known(
-                    track.name, self._buffers.rows.time[0] if own is None else self._times[0], self._times[-1]
-                )
-            if table.nearest != LISTED and self.pipeline.needs_known:
-                text = (
-                    "the table of known inputs has no row for any step of a forecast: earlier rows stand in"
-                )
-                warnings.warn(text, TickcastWarning, stacklevel=3)
-        return True
+        except (TypeError, ValueError, OverflowError) as error:
+            count = ("one number", "five numbers", "seven numbers")[len(values) // 3]
+            raise RejectedBar(f"{series}: a row takes a time in nanoseconds and {count} ({error})") from None
+        if status < 0:
+            del state.contracts[contracts:]
+        self._keep(state)
+        row = self._run.row
+        if status == UNCOVERED:
+            raise _needs_known(series, row.times[0] if self._has_known(inputs) else time, row.times[-1])
+        if status < 0:
+            cause = explain_fault(self.pipeline.featurizer, status, time, state.clock.time, values)
+            raise RejectedBar(f"{series}: {cause}")
+        if status >= REFUTED:
+            text = f"the row at {format_time(time)} refutes the one before: its forecast is void"
+            log.warning("%s: %s", series, text)
+        if self._has_columns and row.coverage.min() != LISTED and self.pipeline.needs_known:
+            text = "the table of known inputs has no row for any step of a forecast: earlier rows stand in"
+            warnings.warn(text, TickcastWarning, stacklevel=3)
+        return None if status % REFUTED == NOT_READY else out
+
+    def _open(self, series: str, inputs: Mapping[str, Any]) -> SeriesState:
+        """A new series' state, which is kept only once a row of it is taken."""
+        if not isinstance(series, str):
+            raise DataError(f"a series is named by a string, not by {series!r}")
+        self.pipeline.check_series([series])
+        state = SeriesState(self.pipeline.factory, series, self._columns.static.encode(inputs)[0])
+        state.expect(self._future(series))
+        return state
+
+    def _has_known(self, inputs: Mapping[str, Any]) -> bool:
+        return all(column.name in inputs for column in self._columns.known.columns)
+
+    def _write_columns(self, inputs: Mapping[str, Any]) -> None:
+        """A row's own known inputs are those given with it, or else the table's."""
+        observed, values = (
+            self._columns.observed.encode(inputs)[0],
+            self._run.values[0, self._pusher.fields :],
+        )
+        values[: len(observed)] = observed
+        values[len(observed) :] = self._columns.known.encode(inputs)[0] if self._has_known(inputs) else nan
 
 
-def _rolls(track: Track, contract: object) -> bool:
-    """Whether a bar of another contract than the last is a roll. Raises if it cannot be the front month."""
+_CALLS = {"bars": "push", "panel": "push_value", "ticks": "push_tick"}
+
+
+def _contract_code(state: SeriesState, contract: object) -> int:
+    """The clock's number for a row's contract. Raises if that cannot be the front month."""
+    if contract == state.contract:
+        return state.contract_code(state.contract)
     if not isinstance(contract, str):
         need = "the bars so far had contracts, so this one needs its contract too"
-        raise RejectedBar(
-            f"{track.name}: {need if contract is None else f'a contract is text, not {contract!r}'}"
+        raise DataError(
+            f"{state.name}: {need if contract is None else f'a contract is text, not {contract!r}'}"
         )
-    named, own = identify(contract), root(track.name)
+    named, own = identify(contract), root(state.name)
     if named is None or (own and named.contract and named.series != own):
-        raise RejectedBar(f"{track.name}: {contract} is {'of another product' if named else 'a spread'}")
-    return bool(track.clock.state.count)
+        raise DataError(f"{state.name}: {contract} is {'of another product' if named else 'a spread'}")
+    return state.contract_code(contract)
 
 
 def _needs_known(series: str, first: int, last: int) -> RejectedBar:

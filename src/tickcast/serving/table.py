@@ -32,20 +32,25 @@ def as_frames(forecasts: Iterable[Forecasts], pipeline: Pipeline, *, returns: bo
 
 
 def _frame(parts: Sequence[Forecasts], pipeline: Pipeline, returns: bool) -> pl.DataFrame:
-    def joined(name: str) -> Any:
-        return (
-            np.concatenate([getattr(part, name) for part in parts]) if parts[1:] else getattr(parts[0], name)
-        )
+    def joined(name: str, axis: int = 0) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        return np.concatenate(arrays, axis) if parts[1:] else arrays[0]
 
     def stamps(times: Any) -> pl.Series:
         return pl.Series(times).cast(UTC if pipeline.dated else pl.Int64)
 
-    times, origins, quantiles = joined("times"), joined("origin"), joined("quantiles")
+    targets, times, origins = pipeline.featurizer.targets, joined("times"), joined("origin")
     count, horizon = times.shape
+    quantiles = joined("quantiles", -3).reshape(len(targets), count, horizon, -1)
     quantiles = np.log(quantiles / joined("last")[:, None, None]) if returns else quantiles
-    columns = np.ascontiguousarray(quantiles.reshape(count * horizon, -1).T)
-    origin = np.repeat(np.arange(count), horizon)
-    owner = np.repeat(np.arange(len(parts)), [part.times.size for part in parts])
+    columns = np.ascontiguousarray(quantiles.transpose(3, 1, 0, 2)).reshape(quantiles.shape[3], -1)
+    origin = np.repeat(np.arange(count), len(targets) * horizon)
+    owner = np.repeat(np.arange(len(parts)), [len(targets) * part.times.size for part in parts])
+    target = (
+        pl.Series(targets).gather(np.tile(np.arange(len(targets)).repeat(horizon), count))
+        if targets[1:]
+        else None
+    )
     return pl.DataFrame(
         {
             "series": pl.Series([part.series for part in parts]).gather(owner),
@@ -53,8 +58,10 @@ def _frame(parts: Sequence[Forecasts], pipeline: Pipeline, returns: bool) -> pl.
             "origin": stamps(origins[origin]),
             "known_at": stamps(joined("known_at")[origin]),
             "in_sample": (origins < pipeline.until)[origin],
-            "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count),
-            "time": stamps(times.ravel()),
+            **({} if target is None else {"target": target}),
+            "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count * len(targets)),
+            "time": stamps(times.repeat(len(targets), 0).ravel()),
             **dict(zip(level_names(pipeline.network.config.levels), columns, strict=True)),
+            "suspect": joined("suspect")[origin],
         }
     )

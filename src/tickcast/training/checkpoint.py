@@ -42,7 +42,7 @@ class Checkpoint:
             check_writable(self.path)
         if (options.resume or self.writes) and Path(self.path).exists():
             # Read even when starting anew, so that a file of another kind is never written over.
-            meta, tensors = load_tensors(self.path, KIND)
+            meta, tensors = load_tensors(self.path, KIND, {1: _from_version_1})
             if options.resume:
                 record, best = self._restore(meta, tensors), under("best", tensors)
             else:
@@ -67,7 +67,9 @@ class Checkpoint:
 
     def _restore(self, meta: dict[str, Any], tensors: Tensors) -> Record:
         try:
-            changed = [name for name, value in self.identity.items() if meta["identity"][name] != value]
+            changed = [
+                name for name, value in self.identity.items() if meta["identity"][name] not in (value, None)
+            ]
             record = Record(**meta["record"])
         except (KeyError, TypeError) as error:
             raise ModelError(f"{self.path} is a checkpoint of another tickcast version ({error})") from error
@@ -92,3 +94,10 @@ def _identity(learner: Learner) -> dict[str, Any]:
     steering = {name: getattr(learner.options, name) for name in STEERING}
     identity = asdict(learner.network.config) | steering | {"data": data}
     return orjson.loads(orjson.dumps(identity, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _from_version_1(meta: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:
+    """Version 1 fitted profiles on the validation rows too, so its checksum of the inputs cannot match."""
+    return meta | {
+        "identity": meta["identity"] | {"num_targets": 1, "num_extra_outputs": 0, "data": None}
+    }, tensors

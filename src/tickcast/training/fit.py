@@ -15,38 +15,28 @@ from tickcast.calibration.heldout import fit_correction
 from tickcast.compiled.struct import F64
 from tickcast.config import FitOptions, TFTConfig, check_options, pick
 from tickcast.data import read as reading
-from tickcast.data.calendars import day_lag
-from tickcast.data.frames import (
-    IS_HISTORY,
-    before,
-    is_dated,
-    is_market,
-    parse_bound,
-    split_series,
-    stamps_of,
-)
+from tickcast.data.frames import before, is_dated, parse_bound, stamps_of
 from tickcast.data.options import DAY, ReadOptions, format_time
-from tickcast.data.schedule_fit import infer_interval
-from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
-from tickcast.features.fit import fit_featurizer
-from tickcast.features.rows import PRICE
+from tickcast.errors import ConfigError, DataError, TickcastWarning
+from tickcast.features.kind import kind_of
 from tickcast.forecaster.file import TrainingRecord
 from tickcast.forecaster.forecaster import Forecaster, load
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.serving.pipeline import Pipeline
 from tickcast.training.distributed import choose_device, seeded
-from tickcast.training.examples import make_examples
+from tickcast.training.examples import check_room, make_examples
+from tickcast.training.featurize import fit_featurizer
 from tickcast.training.loop import Observer, train
+from tickcast.training.rows import usable_rows
 from tickcast.training.segments import Examples
 from tickcast.training.validation import HeldOut
 
-MAX_SERIES = 100_000
 _STOPPING_STEPS = 400_000  # held-out origins times steps, for each validation
 _CALIBRATION_STEPS = 1_500_000
 _PACE = (250, 4000)  # bounds on online calibration's pace, in bars
 _DIRECTION_PENALTY = 0.015  # drops a predicted move of under about a twentieth of the scale
 _FINISHING = 0.04  # the share of max_time that is kept for calibration
-_NOT_RECORDED = ("until", "checkpoint", "resume", "init", "progress")
+_NOT_RECORDED = ("until", "checkpoint", "resume", "init", "any_series", "progress")
 _FIXED_BY_INIT = (
     "target",
     "horizon",
@@ -68,7 +58,9 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
     """
     started = time.monotonic()
     check_options(options, FitOptions, ReadOptions)
-    parent = load(options["init"]) if options.get("init") else None
+    parent = (
+        load(options["init"], any_series=bool(options.get("any_series"))) if options.get("init") else None
+    )
     fitting, read = _settle(options, parent)
     choose_device(fitting.device)
 
@@ -77,20 +69,24 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         if parent:
             frame, lag = parent.read(data, **asdict(read)), parent.pipeline.featurizer.schedules[0].lag
         else:
-            frame, _, builder = reading.load(data, read, fitting.target)
-            lag = day_lag(builder.day_zone if builder and read.interval else read.tz)
-        until = None if fitting.until is None else parse_bound(frame, fitting.until)
-        frames, size = _usable(before(frame, until), until, fitting.lookback, lag)
+            loaded = reading.load(data, read, fitting.target)
+            frame, lag, read = loaded.frame, loaded.day_lag, replace(read, tz=loaded.zone)
+        kind, until = kind_of(frame), None if fitting.until is None else parse_bound(frame, fitting.until)
+        frame = before(frame, until)
+        check_room(len(frame), *kind.least_inputs, fitting.horizon, 1)
+        frames, size = usable_rows(kind, frame, until, fitting.lookback, lag, read.known)
         stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
         split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
         if parent:
             parent.pipeline.check(frame)
         featurizer = (
-            parent.pipeline.featurizer if parent else fit_featurizer(frames, size, split, fitting, read, lag)
+            parent.pipeline.featurizer
+            if parent
+            else fit_featurizer(kind, frames, size, split, fitting, read, lag)
         )
         examples = make_examples(featurizer, frames, split, fitting.lookback, fitting.seed)
         stopping, calibrating = (
-            HeldOut(examples.held_out, fitting.lookback, steps // fitting.horizon)
+            HeldOut(examples.held_out, fitting.lookback, steps // featurizer.horizon)
             for steps in (_STOPPING_STEPS, _CALIBRATION_STEPS)
         )
         config = TFTConfig(**fitting.network_sizes | featurizer.network_sizes)
@@ -100,13 +96,13 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         else:
             with seeded(fitting.seed):
                 network = TemporalFusionTransformer(config)
-            network.start_at(baseline)
+            network.start_at(baseline.reshape(config.prediction_horizon, -1))
         stopping.forecasts(network.quantize(), most=1)
 
     def validate(candidate: TemporalFusionTransformer) -> float:
         return stopping.loss(stopping.forecasts(candidate.quantize()), config.levels)
 
-    if fitting.direction_penalty is None and featurizer.target == PRICE:
+    if fitting.direction_penalty is None and featurizer.drifts.any():
         fitting = replace(fitting, direction_penalty=_DIRECTION_PENALTY)
     started += sum(compiling) - min(_FINISHING * fitting.time_limit, 5)
     trained = train(
@@ -116,7 +112,7 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
     int8 = trained.network.quantize()
     raw = calibrating.forecasts(int8)
     correction = fit_correction(
-        raw, calibrating.targets, config.levels, config.center, drifts=featurizer.target == PRICE
+        raw, calibrating.targets, config.levels, config.center, drifts=featurizer.drifts
     )
     last = int(stamps.max())
     if until is not None and is_dated(frame) and until > max(time.time_ns(), last) + 366 * DAY:
@@ -137,7 +133,13 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
     )
     # What the parent was fitted on is in sample too.
     pipeline = Pipeline(
-        featurizer, int8, correction, pace, max(until, parent.until) if parent else until, fitting.target
+        featurizer,
+        int8,
+        correction,
+        pace,
+        max(until, parent.until) if parent else until,
+        fitting.target,
+        (record.first, last),
     )
     # A later table may hold only labels that look like numbers, or like missing ones.
     read = replace(
@@ -159,32 +161,6 @@ def _settle(options: dict[str, Any], parent: Forecaster | None) -> tuple[FitOpti
                 f"init cannot change {name}: the model to fine-tune has {getattr(settled, name)}"
             )
     return settled, replace(parent.read_options, **read)
-
-
-def _usable(
-    frame: pl.DataFrame, until: int | None, lookback: int, lag: int
-) -> tuple[dict[str, pl.DataFrame], tuple[int, int]]:
-    """The rows complete by `until` of each series that is long enough, and their bar size."""
-    frames = split_series(frame if is_market(frame) else frame.filter(IS_HISTORY))
-    if len(frames) > MAX_SERIES:
-        raise DataError(f"the data has {len(frames):,} series, and the limit is {MAX_SERIES:,}")
-    needed, where = lookback + 1, "" if until is None else f" before {format_time(until)}"
-    if not (long := {name: bars for name, bars in frames.items() if len(bars) >= needed}):
-        raise DataError(
-            f"too little history: a --lookback of {lookback} needs over {needed} rows{where}, and the "
-            f"longest series has {max(map(len, frames.values()), default=0)}"
-        )
-    if short := [f"{name} ({len(bars)} rows)" for name, bars in frames.items() if name not in long]:
-        text = f"left out of the fit, for having under {needed} rows{where}: {listed(short)}"
-        warnings.warn(text, TickcastWarning, stacklevel=3)
-    size = infer_interval({name: stamps_of(bars) for name, bars in long.items()})
-    if until is not None and is_market(frame):  # a bar that straddles `until` holds trades from after it
-        last = until - size[0] - lag * (size[0] >= DAY)
-        long = {
-            name: bars.head(int(np.searchsorted(stamps_of(bars), last, "right")))
-            for name, bars in long.items()
-        }
-    return long, size
 
 
 def _plain_quantiles(examples: Examples, config: TFTConfig) -> F64:

@@ -12,7 +12,6 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tickcast.config import FitOptions
 from tickcast.errors import ConfigError
 from tickcast.files import Tensors, checked
-from tickcast.model.layers import ordered
 from tickcast.model.loss import forget_penalty, pinball
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.training.distributed import Rank, seeded
@@ -38,13 +37,20 @@ class Objective(nn.Module):
         self.network, self.direction_penalty = network, direction_penalty
         self.levels = network.head.bias.new_tensor(network.config.levels)
         self.middle = nn.functional.normalize(self.levels * (1 - self.levels), p=1, dim=0)
-        self.start = ordered(network.head.bias.detach(), network.config.center)
+        self.start = self._by_target(network.head.outputs(network.head.bias.detach()))
+
+    def _by_target(self, outputs: Tensor) -> Tensor:
+        """The quantiles `[...,H*T,Q]` among `outputs[...,H,:]`."""
+        c = self.network.config
+        return (
+            outputs[..., : c.num_targets * c.num_quantiles].flatten(-2).unflatten(-1, (-1, c.num_quantiles))
+        )
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         network = self.network
         context, state = network.contextualize(batch.static), network.initial_state(len(batch.static))
         encoded = network.encode(context, batch.historical, state, batch.origins)
-        quantiles = network.decode(context, batch.future, encoded.origins).quantiles
+        quantiles = self._by_target(network.decode(context, batch.future, encoded.origins).quantiles)
         losses = pinball(quantiles, batch.targets, self.levels)
         if self.direction_penalty:
             losses = losses + self.direction_penalty * ((quantiles - self.start) * self.middle).sum(-1).abs()

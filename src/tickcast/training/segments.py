@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tickcast.config import TFTConfig
+from tickcast.config import TFTConfig, check_axes
 from tickcast.errors import DataError
 from tickcast.model.checks import check_shape
 
@@ -28,8 +28,13 @@ class Examples:
     offsets: NDArray[Any]  # [S+1]
     historical: NDArray[Any]  # [N,:]
     future: NDArray[Any]  # [N,H,:] the known inputs of each row's steps ahead
-    targets: NDArray[Any]  # [N,H]
-    weights: NDArray[Any]  # [N] of each row's loss
+    targets: NDArray[Any]  # [N,H*T] each step's T targets
+    weights: NDArray[Any]  # [N] or [N,T] of each row's loss
+
+    def weights_of(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """The weight of each of these rows' `targets`."""
+        weights = self.weights[rows].reshape(*rows.shape, -1)
+        return np.tile(weights, self.targets.shape[1] // weights.shape[-1])
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
@@ -44,8 +49,8 @@ class Batch(NamedTuple):
     historical: Tensor  # [B,T,:]
     future: Tensor  # [B,O,H,:]
     origins: Tensor  # [O] row indexes
-    targets: Tensor  # [B,O,H], 0 where masked
-    weights: Tensor  # [B,O,H], 0 where masked; they sum to 1 over the whole batch
+    targets: Tensor  # [B,O,H*T], 0 where masked
+    weights: Tensor  # [B,O,H*T], 0 where masked; they sum to 1 over the whole batch
 
 
 class Segments:
@@ -58,7 +63,9 @@ class Segments:
     def __init__(self, examples: Examples, config: TFTConfig, home: torch.device | str = "cpu") -> None:
         _check(examples, config)
         self.examples, self.config = examples, config
-        self.usable = np.isfinite(examples.targets).any(1) & (examples.weights > 0)
+        self.usable = np.isfinite(examples.targets).any(1) & (examples.weights > 0).any(
+            tuple(range(1, examples.weights.ndim))
+        )
         for start in examples.offsets[:-1]:
             self.usable[start : start + config.lookback - 1] = False
         rows = np.flatnonzero(self.usable)
@@ -88,7 +95,7 @@ class Segments:
         at = rows[:, self.origins]
         targets = self.examples.targets[at].astype(np.float32)
         known = np.isfinite(targets) & (self.usable[at] & real[:, self.origins])[..., None]
-        weights = np.where(known, self.examples.weights[at][..., None], 0).astype(np.float64)
+        weights = np.where(known, self.examples.weights_of(at), 0).astype(np.float64)
         weights /= weights.sum()
 
         c, home = self.config, self.inputs[0].device
@@ -125,5 +132,5 @@ def _check(examples: Examples, config: TFTConfig) -> None:
     check_shape("static", examples.static, series=len(examples.offsets) - 1, width=config.num_static_features)
     check_shape("historical", examples.historical, rows=rows, width=config.num_historical_features)
     check_shape("future", examples.future, rows=rows, horizon=steps, width=config.num_known_features)
-    check_shape("targets", examples.targets, rows=rows, horizon=steps)
-    check_shape("weights", examples.weights, rows=rows)
+    check_shape("targets", examples.targets, rows=rows, horizon=steps * config.num_targets)
+    check_axes("weights", examples.weights.shape[:1], {"rows": rows})

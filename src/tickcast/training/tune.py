@@ -58,8 +58,8 @@ def tune(
     from tickcast.training.study import Search
     from tickcast.training.trials import Job, Stopwatch, run_trial
 
-    frame = load(data, ReadOptions(**pick(options, ReadOptions)), fitting.target).frame
-    frame = before(frame, fitting.until)
+    loaded = load(data, ReadOptions(**pick(options, ReadOptions)), fitting.target)
+    frame, options = before(loaded.frame, fitting.until), options | {"tz": loaded.zone}
     given = {name: value for name, value in options.items() if value is not None and name != "progress"}
     fixed = given if fitting.max_steps else {"max_time": TRIAL_SECONDS} | given
     search, quiet = Search(study, frame, fixed, max_latency), fixed | {"progress": False}

@@ -45,14 +45,14 @@ class HeldOut:
             self.stretches[i] for i in np.linspace(0, len(self.stretches) - 1, count).astype(int)
         ]
         rows = np.concatenate([np.arange(s.first, s.end) for s in self.stretches])
-        self.targets, self.weights = examples.targets[rows], examples.weights[rows]
+        self.targets, self.weights = examples.targets[rows], examples.weights_of(rows)
         if not np.isfinite(self.targets).any():
             raise DataError("the held-out span has too few known outcomes: give a larger --validation")
 
     def forecasts(self, network: QuantizedTemporalFusionTransformer, most: int | None = None) -> F32:
-        """The raw quantiles [origin, step, level], of all the stretches or the first `most`."""
-        examples = self.examples
-        return np.concatenate(
+        """The raw quantiles [origin, step * target, level], of all the stretches or the first `most`."""
+        examples, config = self.examples, network.config
+        outputs = np.concatenate(
             [
                 network.stream(examples.static[s.series]).run(
                     examples.historical[s.warm_up : s.end].astype(np.float32),
@@ -61,13 +61,16 @@ class HeldOut:
                 for s in self.stretches[:most]
             ]
         )
+        return outputs[..., : config.num_targets * config.num_quantiles].reshape(
+            len(outputs), -1, config.num_quantiles
+        )
 
     def loss(self, quantiles: F32, levels: Sequence[float]) -> float:
         """The weighted pinball loss that training lowers."""
         known = np.isfinite(self.targets)
         error = np.where(known, self.targets, 0)[..., None] - quantiles
         loss = error @ np.array(levels, np.float32) - np.minimum(error, 0, out=error).sum(-1)
-        return float(np.average(loss, weights=known * self.weights[:, None].astype(float))) / len(levels)
+        return float(np.average(loss, weights=known * self.weights.astype(float))) / len(levels)
 
     def coverage(self, quantiles: F32, levels: Sequence[float]) -> float | None:
         """The share of outcomes in the 90% band, if the levels reach that far."""

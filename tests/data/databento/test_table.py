@@ -46,3 +46,10 @@ def test_real_csv_agrees_with_dbn(shared_data):
     assert_frame_equal(
         frame, whole.filter(pl.col("series") == "NQ", pl.col("time").is_in(frame["time"].implode()))
     )
+
+
+def test_the_books_columns_can_be_named_as_inputs(shared_data, download):
+    (quotes,) = (shared_data / "dbn/ticks").glob("*_mbp-1_*")
+    assert_frame_equal(tc.read(quotes, observed=["spread"]), tc.read(quotes))
+    with pytest.raises(DataError, match="gives no 'spread': mbp-1"):
+        tc.read(download, observed=["spread"])

@@ -141,6 +141,8 @@ def _implied(path: Path, row: list[str]) -> tuple[str, ...]:
     after = row[len(names) :]
     if after and re.fullmatch(r"\d{1,2}:\d\d.*|0\d{3,5}", after[0]):
         names.append("time")
+    if names == ["symbol", "date"] and len(row) == 4:  # TrueFX's quotes
+        return (*names, "bid", "ask")
     if len(row) - len(names) < len(PRICES):
         raise DataError(f"{path} has no header, and too few columns for bars: add a line that names them")
     names += [*PRICES, "volume"]

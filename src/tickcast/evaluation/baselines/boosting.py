@@ -15,8 +15,8 @@ from tickcast.evaluation.baselines.shape import step_quantiles
 from tickcast.evaluation.frames import training_start
 from tickcast.evaluation.scores import nearest
 from tickcast.evaluation.series import BacktestSeries, to_score_units
-from tickcast.features.table import Features
 from tickcast.forecaster.forecaster import Forecaster
+from tickcast.serving.features import Features
 
 # Trees are grown for these levels. Between them, their shift of the training quantiles is interpolated.
 _ANCHORS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)

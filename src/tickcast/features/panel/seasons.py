@@ -1,17 +1,35 @@
 """Which cycles a panel has: those of the calendar, and one that its values show."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tickcast.compiled.struct import F64, I64
-from tickcast.data.options import WEEK
+from tickcast.data.options import DAY, HOUR, MINUTE, WEEK
 from tickcast.data.schedule import Schedule, to_local
-from tickcast.features.panel_source import CYCLES, MAX_SEASONS, MAX_SLOTS, YEAR, Season
+
+YEAR = DAY * 146_097 // 400
+CYCLES = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "year": YEAR}
+MAX_SLOTS = 2016  # a week of 5-minute rows
+MAX_SEASONS = 4
 
 _EXAMINED_SERIES = 200
 _EXAMINED_SLOTS = 20_000
 _CLEAR = 0.3  # how far a peak of the autocorrelation must rise above the trough before it
+
+
+class Season(NamedTuple):
+    """A cycle on the local clock, cut into slots of about one row."""
+
+    name: str
+    slot_length: int
+    slots: int
+    shift: int
+
+    def places(self, local: I64) -> I64:
+        """The slot of each local time."""
+        return (local + self.shift) // self.slot_length % self.slots
 
 
 def find_seasons(stamps: Sequence[I64], values: Sequence[F64], schedule: Schedule) -> tuple[Season, ...]:

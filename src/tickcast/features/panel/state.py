@@ -9,9 +9,9 @@ import math
 
 from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, F64, I64, Struct, shifted
-from tickcast.features.effects import Effects, effect_of
-from tickcast.features.inputs import is_missing
-from tickcast.features.rows import Rows
+from tickcast.features.columns import is_missing
+from tickcast.features.panel.effects import Effects, effect_of
+from tickcast.features.rows import Row
 
 LAGS = 3  # values before the last one
 MEANS = 6
@@ -75,7 +75,7 @@ class PanelState(Struct):
     anomalies: F64  # [season, rate, ANOMALY_WIDTH]
 
 
-class Panel(Struct):
+class PanelSeries(Struct):
     """One series."""
 
     design: Design
@@ -98,7 +98,7 @@ def slot_of(design: Design, season: int, local: int) -> int:
 
 
 @inline
-def unit_of(panel: Panel) -> float:
+def unit_of(panel: PanelSeries) -> float:
     """The usual change, by which all terms are divided."""
     state = panel.state
     return (state.sizes[FAST] + state.sizes[SLOW]) / 2 + panel.floor + 1e-9 * abs(state.value)
@@ -132,7 +132,7 @@ def _take_seasonal(
 
 
 @kernel
-def _take(panel: Panel, value: float, local: int) -> None:
+def _take(panel: PanelSeries, value: float, local: int) -> None:
     """Move all running state by one value."""
     design, state = panel.design, panel.state
     if state.count <= 0:
@@ -157,17 +157,17 @@ def _take(panel: Panel, value: float, local: int) -> None:
 
 
 @kernel
-def _plain_value(panel: Panel, rows: Rows, i: int) -> float:
+def _plain_value(panel: PanelSeries, row: Row) -> float:
     """A row's value without the effect of its known inputs."""
     design, state = panel.design, panel.state
-    known = shifted(rows.known, i * design.effects.inputs)
+    known = row.known
     usual_gain = state.gain if state.count else math.inf  # a first row has nothing to be held to
     shift, gain = effect_of(design.effects, panel.effect_weights, known, state.usual, usual_gain)
     plain = 1 / max(state.count + 1, 1)
     for k in range(design.effects.reals):
         if not is_missing(known[k]):
             state.usual[k] += max(design.mean_rate[MEDIUM], plain) * (known[k] - state.usual[k])
-    value = (rows.close[i] - shift) / gain
+    value = (row.last - shift) / gain
     state.gain += max(design.mean_rate[MEANS - 1], plain) * (gain - state.gain)
     if state.count > 0 and gain < DIM * state.gain:  # a closed shop says little about its level
         value = state.means[MEDIUM] + (value - state.means[MEDIUM]) * (gain / (DIM * state.gain)) ** 2
@@ -175,7 +175,7 @@ def _plain_value(panel: Panel, rows: Rows, i: int) -> float:
 
 
 @kernel
-def _follow_shift(panel: Panel) -> None:
+def _follow_shift(panel: PanelSeries) -> None:
     """Move the slow state to the recent level, if that lies far off on the side of the center's misses.
 
     Weights fitted on steady series lean on slow means, which would take months to notice a new level.
@@ -204,14 +204,14 @@ def _follow_shift(panel: Panel) -> None:
 
 
 @kernel
-def take_row(panel: Panel, rows: Rows, i: int) -> None:
+def take_row(panel: PanelSeries, row: Row) -> None:
     """Move the state by a row that has a value."""
-    state, value = panel.state, _plain_value(panel, rows, i)
-    state.negative |= rows.close[i] < 0
+    state, value = panel.state, _plain_value(panel, row)
+    state.negative |= row.last < 0
     if state.count > 0:
         miss = min(max((value - state.expected) / (_SHIFT * unit_of(panel)), -1.0), 1.0)
         state.drift += panel.design.drift_rate * (miss - state.drift)
-    _take(panel, value, rows.local[i])
+    _take(panel, value, row.local)
     # While terms are being sampled, there is no fitted center to miss.
     if abs(state.drift) >= DRIFTED and not panel.stride:
         _follow_shift(panel)

@@ -8,21 +8,14 @@ import polars as pl
 from scipy.ndimage import median_filter, uniform_filter1d
 
 from tickcast.compiled.struct import F64, I64
-from tickcast.data.frames import PRICES, STAMP, stamps_of
-from tickcast.data.options import DAY, HOUR, WEEK, format_time
-from tickcast.data.schedule import CLOSURE, Schedule, to_local
-from tickcast.errors import DataError
-from tickcast.features.clock import NO_RETURNS
-from tickcast.features.market import CLOSURE_KINDS, SLOW
-from tickcast.features.market_source import (
-    LOG_STEP,
-    LONGEST,
-    SCALE_HALF_LIVES,
-    Constants,
-    MarketSource,
-    day_slots,
-    rate,
-)
+from tickcast.data.identity import infer_tick
+from tickcast.data.options import DAY, HOUR, WEEK
+from tickcast.data.schedule import Schedule, to_local
+from tickcast.features.bars.constants import LOG_STEP, SCALE_HALF_LIVES, Constants, day_slots, rate
+from tickcast.features.bars.inputs import CLOSE, VOLUME
+from tickcast.features.bars.state import CLOSURE_KINDS, SLOW
+from tickcast.features.clock import is_closure
+from tickcast.features.series import SeriesRows
 
 _RECENT = 2 * 366 * DAY  # intraday habits change, so older bars do not shape a profile
 _TYPICAL_CLOSURES = np.array([HOUR, 17 * HOUR, 49 * HOUR])
@@ -30,48 +23,21 @@ _GAP_PRIOR = 0.2  # variance over a closure, per missing bar, until some have be
 _GAP_PRIOR_WEIGHT = 2
 
 
-def fit_market(
-    frames: Sequence[pl.DataFrame], schedules: Sequence[Schedule], target: int, horizon: int, features: str
-) -> MarketSource:
+def fit_constants(series: Sequence[SeriesRows], schedules: Sequence[Schedule], longest: int) -> Constants:
     """Fit each series' constants. Unknown series get the first one's, less its tick."""
-    longest = int(np.clip(np.median([len(frame) for frame in frames]) // 12, 60, LONGEST))
-    fitted = [
-        _fit_series(frame, schedule, longest) for frame, schedule in zip(frames, schedules, strict=True)
-    ]
+    fitted = [_fit_series(bars, schedule, longest) for bars, schedule in zip(series, schedules, strict=True)]
     fitted.insert(0, fitted[0] | {"tick": 0.0})
-    constants = Constants(**{name: np.array([one[name] for one in fitted]) for name in fitted[0]})
-    return MarketSource(target, schedules[0].interval, horizon, features, longest, constants)
+    return Constants(**{name: np.array([one[name] for one in fitted]) for name in fitted[0]})
 
 
-def infer_tick(prices: F64) -> float:
-    """The grid that nearly all of the prices lie on, or 0 if there is none, or it is too fine to show."""
-    steps = np.diff(np.unique(prices))
-    if not len(steps):
-        return 0.0
-    for step in np.quantile(steps, (0.5, 0.1), method="lower"):
-        tick = float(f"{step:.7g}")
-        if (
-            tick > 1e-8 * prices.max()
-            and (np.abs(prices / tick - np.rint(prices / tick)) < 1e-4).mean() > 0.98
-        ):
-            return tick
-    return 0.0
-
-
-def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[str, Any]:
-    if len(bad := frame.filter(pl.min_horizontal(PRICES) <= 0)):
-        name, time = bad["series"][0], format_time(stamps_of(bad)[0])
-        advice = "fit with --target COLUMN, such as --target close"
-        raise DataError(f"{name}: the bar at {time} {NO_RETURNS}; {advice}")
+def _fit_series(bars: SeriesRows, schedule: Schedule, longest: int) -> dict[str, Any]:
     interval = schedule.interval
     if interval < DAY:
-        frame = frame.filter(STAMP.max() - _RECENT < STAMP)
-    stamps = stamps_of(frame)
-    open, high, low, close = (np.log(frame[name].to_numpy()) for name in PRICES)
-    volume = frame["volume"].fill_nan(0).fill_null(0).to_numpy()
-    missing = np.diff(stamps, prepend=stamps[0]) - interval
-    rolled = np.diff(frame["contract"].rle_id().to_numpy().astype(np.int64), prepend=-1) != 0
-    closure = (missing > CLOSURE) & (interval < DAY)
+        bars = bars[np.searchsorted(bars.time, bars.time[-1] - _RECENT, "right") :]
+    stamps, volume = bars.time, np.nan_to_num(bars.values[VOLUME])
+    open, high, low, close = map(np.log, bars.values[:VOLUME])
+    elapsed, rolled = np.diff(stamps, prepend=stamps[0]), np.diff(bars.contract, prepend=-1) != 0
+    closure = is_closure(elapsed, interval) & (interval < DAY)
     before = np.roll(close, 1)
     start = np.where(rolled | closure, open, before)
     span: F64 = np.max([high, start, open, close], 0) - np.min([low, start, open, close], 0)
@@ -93,11 +59,11 @@ def _fit_series(frame: pl.DataFrame, schedule: Schedule, longest: int) -> dict[s
     move_per_size = max(np.abs(close - start).mean() / max(size.mean(), 1e-12), 0.1)
     jumps = np.abs(open - before)[seen] / np.roll(slow, 1)[seen] / move_per_size
     return {
-        "tick": infer_tick(frame["close"].tail(50_000).to_numpy()),
+        "tick": infer_tick(bars.values[CLOSE][-50_000:]),
         "price": float(np.exp(np.median(close))),
         "size": typical,
         "volume": float(volume.mean()),
-        "gaps": _gaps(jumps, missing[seen], interval),
+        "gaps": _gaps(jumps, elapsed[seen] - interval, interval),
         "size_profile": np.log(size_profile).astype(np.float16),
         "volume_profile": np.log(_day_profile(_relative(volume, slots), slot, slots)).astype(np.float16),
         "size_weekday": np.rint(by_weekday / LOG_STEP).clip(-127, 127).astype(np.int8),

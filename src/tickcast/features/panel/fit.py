@@ -7,20 +7,17 @@ from scipy.optimize import nnls
 
 from tickcast.compiled.struct import F32, F64
 from tickcast.data.schedule import Schedule, to_local
-from tickcast.features import panel, panel_state
-from tickcast.features.columns import Columns, Group
-from tickcast.features.effects import Effects
-from tickcast.features.effects_fit import Fitted, fit_effects
-from tickcast.features.featurizer import Featurizer
-from tickcast.features.outcomes import Outcomes
-from tickcast.features.panel_seasons import find_seasons
-from tickcast.features.panel_source import LONGEST, Constants, PanelSource, Season
-from tickcast.features.rows import COLUMN
-from tickcast.features.series import Series
-from tickcast.features.track import track_of
+from tickcast.features.columns import Group
+from tickcast.features.kind import Replay, Setting
+from tickcast.features.panel import state
+from tickcast.features.panel.effects import Effects
+from tickcast.features.panel.effects_fit import Fitted, fit_effects
+from tickcast.features.panel.inputs import term_counts
+from tickcast.features.panel.kind import LONGEST, Constants, Panel
+from tickcast.features.panel.seasons import Season, find_seasons
+from tickcast.features.series import SeriesRows
 
 _SAMPLED_TERMS = 50_000_000  # bounds a fit's memory and time, whatever the panel's size
-_CHUNK_STEPS = 1 << 16
 _RIDGE = 100.0  # in rows' worth of evidence
 _OWN_WEIGHTS = 500  # sampled origins from which a series has weights of its own
 _POOLING = 2000  # rows at which a series' own weights count as much as the panel's
@@ -28,22 +25,21 @@ _ROUNDS = 3
 _EXTREME = 100.0  # usual changes: an origin with a term or an outcome past it teaches nothing
 
 
-def fit_panel(
-    series: Sequence[Series], schedules: Sequence[Schedule], horizon: int, lookback: int, columns: Columns
-) -> PanelSource:
-    """Fit on each series' training rows; `schedules` go by code. Long series get weights of their own."""
-    values, known = [own.values["close"] for own in series], columns.known
+def fit_panel(series: Sequence[SeriesRows], setting: Setting, lookback: int, replay: Replay) -> Panel:
+    """Fit on each series' training rows. Long series get weights of their own."""
+    values, known = [own.values[0] for own in series], setting.columns.known
+    schedules, horizon = setting.schedules, len(setting.offsets)
     seasons, effects = _seasons_and_effects(series, schedules[0], known)
-    center_terms, scale_terms = panel.term_counts(len(seasons))
+    center_terms, scale_terms = term_counts(len(seasons))
     # With these weights, the center is the last value, and the scale is the unit of the terms.
     plain = np.zeros((1, horizon, center_terms + scale_terms), np.float32)
-    plain[..., center_terms + np.array([panel_state.FAST, panel_state.SLOW])] = 0.5
+    plain[..., center_terms + np.array([state.FAST, state.SLOW])] = 0.5
     weight_set = np.zeros(len(series) + 1, np.int32)
     longest = int(np.clip(np.median([len(v) for v in values]) // 3, 12, LONGEST))
     mean, deviation, change = _levels(values)
-    source = PanelSource(
+    panel = Panel(
         schedules[0].interval,
-        horizon,
+        setting.offsets,
         longest,
         seasons,
         Constants(mean, deviation, change * effects.left, weight_set, plain, effects.weights, effects.usual),
@@ -51,10 +47,8 @@ def fit_panel(
         floored=not any((rows < 0).any() for rows in values),
     )
     share = min(1.0, _SAMPLED_TERMS / (sum(map(len, values)) * plain.size))
-    names = tuple(own.name for own in series)
-    featurizer = Featurizer(COLUMN, horizon, names, tuple(schedules), 1, source, columns)
-    sampler = _Sampler(featurizer, plain.shape[2], share, warm_up=min(lookback, longest))
-    samples = [sampler.sample(own) for own in series]
+    sampler = _Sampler(panel, replay, share, warm_up=min(lookback, longest))
+    samples = [sampler.sample(code, own) for code, own in enumerate(series, 1)]
     pooled = _fit_steps(np.concatenate(samples, axis=1), center_terms, plain[0].astype(float))
     weights, weight_set = [pooled], weight_set.copy()
     for code, (sample, rows) in enumerate(zip(samples, values, strict=True), 1):
@@ -62,14 +56,14 @@ def fit_panel(
             own = len(rows) / (len(rows) + _POOLING)
             weight_set[code] = len(weights)
             weights.append(own * _fit_steps(sample, center_terms, pooled) + (1 - own) * pooled)
-    return source.with_weights(weight_set, np.array(weights))
+    return panel.with_weights(weight_set, np.array(weights))
 
 
 def _seasons_and_effects(
-    series: Sequence[Series], schedule: Schedule, known: Group
+    series: Sequence[SeriesRows], schedule: Schedule, known: Group
 ) -> tuple[tuple[Season, ...], Fitted]:
     """Each can hide the other, so the seasons are looked for again once the effects are out."""
-    stamps, values = [own.time for own in series], [own.values["close"] for own in series]
+    stamps, values = [own.time for own in series], [own.values[0] for own in series]
     layout, inputs = Effects.of(known), [own.known for own in series]
 
     def effects_given(seasons: Sequence[Season]) -> Fitted:
@@ -108,30 +102,31 @@ def _levels(values: Sequence[F64]) -> tuple[F64, F64, F64]:
 class _Sampler:
     """Runs series through the very code that serves them, and keeps the terms of some origins."""
 
-    def __init__(self, featurizer: Featurizer, terms: int, share: float, warm_up: int) -> None:
-        self.featurizer, self.share, self.warm_up = featurizer, share, warm_up
-        size = max(_CHUNK_STEPS // featurizer.horizon, 1)
-        self.rows, self.outcomes = featurizer.rows(size), Outcomes.allocate(size, featurizer.horizon)
-        self.terms = np.zeros((size, featurizer.horizon, terms))
+    def __init__(self, panel: Panel, replay: Replay, share: float, warm_up: int) -> None:
+        self.panel, self.replay, self.share, self.warm_up = panel, replay, share, warm_up
+        self.terms = np.zeros((0, *panel.constants.weights.shape[1:]))
         self.random = np.random.default_rng(0)
 
-    def sample(self, series: Series) -> F32:
+    def sample(self, code: int, series: SeriesRows) -> F32:
         """[step, origin, term], with the outcome as one more term: NaN where it is masked."""
-        outcomes, (_, horizon, terms) = self.outcomes, self.terms.shape
-        chosen = (self.random.random(len(series)) < self.share) & np.isfinite(series.values["close"])
+        _, horizon, terms = self.terms.shape
+        chosen = (self.random.random(len(series)) < self.share) & np.isfinite(series.values[0])
         chosen[: min(self.warm_up, len(series) // 3) + 1] = False
         place = np.cumsum(chosen) - 1
         sample = np.full((horizon, chosen.sum(), terms + 1), np.nan, np.float32)
         if not chosen.any():
             return sample
-        track = track_of(self.featurizer, series)
-        track.updater.struct.terms, track.updater.struct.stride = self.terms, terms
-        for start, count in track.runs(series, self.rows, outcomes):
-            kept = np.flatnonzero(chosen[start : start + count])
-            sample[:, place[start + kept], :-1] = self.terms[kept].swapaxes(0, 1).clip(-1e9, 1e9)
-            decided = np.flatnonzero(chosen[outcomes.origin[: outcomes.count]])
-            outcome = outcomes.standardized[decided].clip(-1e9, 1e9)
-            sample[outcomes.step[decided], place[outcomes.origin[decided]], -1] = outcome
+        running = self.panel.start(code)
+        run, runs = self.replay(self.panel, series, running)
+        if len(self.terms) < len(run.source):
+            self.terms = np.zeros((len(run.source), horizon, terms))
+        running.struct.terms, running.struct.stride, outcomes = self.terms, terms, run.outcomes
+        for _ in runs:
+            source, decided = run.source[: run.count], outcomes.source[: outcomes.count]
+            kept, known = (np.flatnonzero(chosen[rows] & (rows >= 0)) for rows in (source, decided))
+            sample[:, place[source[kept]], :-1] = self.terms[kept].swapaxes(0, 1).clip(-1e9, 1e9)
+            outcome = outcomes.standardized[known].clip(-1e9, 1e9)
+            sample[outcomes.column[known], place[decided[known]], -1] = outcome
         return sample
 
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from tickcast.compiled.jit import kernel
 from tickcast.compiled.struct import F32, F64, I64, Struct
-from tickcast.features.columns import Group
-from tickcast.features.inputs import is_missing
+from tickcast.features.columns import Group, is_missing
 
 MAX_TERMS = 160  # inputs past them are left to the network
 MAX_LOG_EFFECT = 30.0

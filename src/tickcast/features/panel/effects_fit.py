@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from tickcast.compiled.struct import F32, F64, I64
-from tickcast.features.columns import RARE
-from tickcast.features.effects import MAX_LOG_EFFECT, Effects
-from tickcast.features.inputs import MISSING
+from tickcast.features.columns import MISSING, RARE
+from tickcast.features.panel.effects import MAX_LOG_EFFECT, Effects
 
 _BLOCK = 8  # rows that share a level
 _MIN_CYCLES = 4  # of a season, before its places get levels of their own

@@ -33,6 +33,7 @@ def test_overlapping_streams_in_a_row_give_the_bits_of_predict(model, parent):
         "times",
         "levels",
         "quantiles",
+        "suspect",
     ]
     assert (len(lines), stream.tally.rejected) == (len(tc.read(parent.path)), 0)
 

@@ -1,6 +1,6 @@
 """The inputs, center and scale of a panel's target column, as one incremental update.
 
-The center of each step is a linear forecast from *terms*: the parts of `panel_state` that bear on that step.
+The center of each step is a linear forecast from *terms*: the parts of `state` that bear on that step.
 The scale is linear too, in running absolute changes. The network is left with what these miss. A missing
 value changes no state.
 """
@@ -9,8 +9,9 @@ import math
 
 from tickcast.compiled.jit import entry, inline, kernel
 from tickcast.compiled.struct import F32, F64, shifted
-from tickcast.features.effects import effect_of
-from tickcast.features.panel_state import (
+from tickcast.features import rows
+from tickcast.features.panel.effects import effect_of
+from tickcast.features.panel.state import (
     ANOMALIES,
     DIM,
     FAST,
@@ -27,13 +28,13 @@ from tickcast.features.panel_state import (
     TYPICAL,
     USUAL,
     WEIGHTED,
-    Panel,
+    PanelSeries,
     anomaly_of,
     slot_of,
     take_row,
     unit_of,
 )
-from tickcast.features.rows import Rows, bounded
+from tickcast.features.rows import LARGEST, Row, bounded
 
 ROW_INPUTS = ("change", "surprise", "missing", "zero", "elapsed", "unrest", "roughness", "level")
 STEP_INPUTS = ("step", "expected_change", "relative_scale", "distance_to_zero", "gap")
@@ -58,17 +59,17 @@ def _signed_log(value: float) -> float:
 
 
 @kernel
-def _describe(panel: Panel, rows: Rows, i: int, out: F32) -> None:
+def _describe(panel: PanelSeries, row: Row, out: F32) -> None:
     """Write a row's own inputs, once it is taken in."""
     design, state, unit = panel.design, panel.state, unit_of(panel)
-    value, present = state.value, 0.0 if math.isnan(rows.close[i]) else 1.0
+    value, present = state.value, 0.0 if math.isnan(row.last) else 1.0
     wide = state.sizes[SPREAD] + unit / 4
-    idle = max(rows.elapsed[i] / design.interval - 1.2, 0.0)  # months differ in length
+    idle = max(row.elapsed / design.interval - 1.2, 0.0)  # months differ in length
     values = (  # in the order of ROW_INPUTS
         present * 1.5 * _signed_log((value - state.lags[0]) / unit),
         present * 1.5 * _signed_log((value - state.expected) / unit) if state.count > 1 else 0.0,
         2 - 2 * present,
-        1.0 if rows.close[i] == 0 else 0.0,
+        1.0 if row.last == 0 else 0.0,
         2 * idle / (1 + idle),
         4 * math.log((state.sizes[FAST] + unit / 8) / (state.sizes[SLOW] + unit / 8)),
         math.log(wide / unit),
@@ -79,14 +80,14 @@ def _describe(panel: Panel, rows: Rows, i: int, out: F32) -> None:
     for k in range(MEANS):
         out[_ROW + k] = bounded(1.5 * _signed_log((value - state.means[k]) / wide))
     for season in range(design.seasons):
-        slot, at = slot_of(design, season, rows.local[i]), _ROW + MEANS + season * _SEASON_ROW
+        slot, at = slot_of(design, season, row.local), _ROW + MEANS + season * _SEASON_ROW
         out[at], out[at + 1] = design.sin[slot], design.cos[slot]
         out[at + 2] = bounded(anomaly_of(state, season, 0)[RELATIVE])
         out[at + 3] = bounded(1.5 * anomaly_of(state, season, ANOMALIES - 1)[RELATIVE])
 
 
 @kernel
-def _write_terms(panel: Panel, local: int, unit: float, terms: F64) -> None:
+def _write_terms(panel: PanelSeries, local: int, unit: float, terms: F64) -> None:
     """The terms of the step at a local time. Those of the center are distances from the last value."""
     design, state = panel.design, panel.state
     value, sizes = state.value, shifted(terms, design.center_terms)
@@ -109,15 +110,15 @@ def _write_terms(panel: Panel, local: int, unit: float, terms: F64) -> None:
         sizes[SIZES + season] = (slot[MISS] + panel.floor) / unit if seen else sizes[SPREAD]
 
 
-@kernel
-def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
+@entry
+def look_ahead(panel: PanelSeries, row: Row) -> int:
     """Write each step's known inputs, center and scale."""
     design, state, unit = panel.design, panel.state, unit_of(panel)
-    value, time = state.value if state.count else panel.mean, rows.time[i]
-    for step in range(rows.horizon):
-        at = i * rows.horizon + step
+    value, time = state.value if state.count else panel.mean, row.time
+    for step in range(row.horizon):
+        at = row.origin * row.horizon + step
         terms, weights = shifted(panel.terms, at * panel.stride), shifted(panel.weights, step * design.terms)
-        _write_terms(panel, rows.local_times[at], unit, terms)
+        _write_terms(panel, row.local_times[step], unit, terms)
         change = scale = 0.0
         for k in range(design.center_terms):
             change += weights[k] * terms[k]
@@ -126,23 +127,23 @@ def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
         scale = max(scale, 0.01)
         if step == 0:
             state.expected = value + change * unit
-        out = shifted(rows.future, at * rows.known_width)  # in the order of STEP_INPUTS, then the user's
-        given = shifted(out, rows.known_width - design.effects.inputs)
+        out = shifted(row.ahead, step * row.ahead_width)  # in the order of STEP_INPUTS, then the user's
+        given = shifted(out, row.ahead_width - design.effects.inputs)
         shift, gain = effect_of(design.effects, panel.effect_weights, given, state.usual, state.gain)
-        rows.center[at] = (value + change * unit) * gain + shift
+        center = row.center[step] = (value + change * unit) * gain + shift
         size = scale * unit if state.count > 1 else max(scale * unit, panel.deviation, abs(value) / 10)
-        rows.scale[at] = size * max(gain, DIM**2 * state.gain)
+        size = row.scales[step] = size * max(gain, DIM**2 * state.gain)
 
-        idle = max((rows.times[at] - time) / design.interval - 1.2, 0.0)
-        time = rows.times[at]
+        idle = max((row.times[step] - time) / design.interval - 1.2, 0.0)
+        time = row.times[step]
         out[0] = design.step[step]
         out[1] = bounded(1.5 * _signed_log(change / scale))
         out[2] = bounded(math.log(scale))
-        out[3] = 2 * rows.center[at] / (abs(rows.center[at]) + 2 * rows.scale[at])
+        out[3] = 2 * center / (abs(center) + 2 * size)
         out[4] = 2 * idle / (1 + idle)
         for season in range(design.seasons):
             slot, own = (
-                slot_of(design, season, rows.local_times[at]),
+                slot_of(design, season, row.local_times[step]),
                 shifted(out, _STEP + season * _SEASON_STEP),
             )
             levels = shifted(terms, _SHARED_TERMS + _SEASON_TERMS * season)
@@ -150,14 +151,21 @@ def _look_ahead(panel: Panel, rows: Rows, i: int) -> None:
             for k, level in enumerate((LAST, USUAL, TYPICAL)):
                 own[2 + k] = bounded(1.5 * _signed_log((levels[level] - change) / scale))
             own[5] = bounded(2 * math.log(terms[design.center_terms + SIZES + season] / scale + 0.1))
-    rows.least[i] = 0.0 if design.floored and not state.negative else -math.inf
+    row.least = 0.0 if design.floored and not state.negative else -math.inf
+    return 0
 
 
 @entry
-def update_panel(panel: Panel, rows: Rows, count: int) -> None:
-    """Take in `count` admitted rows."""
-    for i in range(count):
-        if not math.isnan(rows.close[i]):
-            take_row(panel, rows, i)
-        _describe(panel, rows, i, shifted(rows.historical, i * rows.width))
-        _look_ahead(panel, rows, i)
+def screen(panel: PanelSeries, row: Row) -> int:
+    """A missing value is NaN."""
+    row.last = row.values[0]
+    return rows.NOT_FINITE if abs(row.last) > LARGEST else rows.OK
+
+
+@entry
+def update(panel: PanelSeries, row: Row) -> int:
+    """Take in a row."""
+    if not math.isnan(row.last):
+        take_row(panel, row)
+    _describe(panel, row, row.past)
+    return rows.ORIGIN | rows.ENCODED | rows.TRACKED

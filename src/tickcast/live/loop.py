@@ -71,7 +71,7 @@ def read_stdin(send: Send) -> None:
         send(data)
 
 
-def pump(
+def run_stream(
     stream: Stream, produce: Callable[[Send], None], out: BinaryIO, state: Path | None, stop: Event
 ) -> None:
     """Serve the DBN or JSON lines that `produce` sends, until it returns or `stop` is set.

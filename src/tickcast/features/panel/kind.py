@@ -1,45 +1,31 @@
-"""The built-in inputs of a panel model: which ones there are, and their fitted constants."""
+"""Panels as a kind of data: which inputs there are, and their fitted constants."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from tickcast.compiled.struct import F32, F64, I32, I64
-from tickcast.config import check_size
-from tickcast.data.options import DAY, HOUR, MINUTE, WEEK
-from tickcast.data.schedule import MAX_INTERVAL, Schedule
+from tickcast.compiled.struct import F32, F64, I32
+from tickcast.config import FitOptions, check_size
+from tickcast.data.frames import IS_HISTORY
+from tickcast.data.schedule import MAX_INTERVAL
 from tickcast.errors import ModelError
-from tickcast.features import panel, panel_state
-from tickcast.features.columns import Group
-from tickcast.features.effects import Effects
-from tickcast.features.rows import INPUT_LIMIT, InputNames, Updater
+from tickcast.features.kind import Kind, Layout, Replay, Running, Setting, Stages
+from tickcast.features.panel import inputs, state
+from tickcast.features.panel.effects import Effects
+from tickcast.features.panel.seasons import MAX_SEASONS, MAX_SLOTS, Season
+from tickcast.features.rows import INPUT_LIMIT, InputNames
+from tickcast.features.series import SeriesRows
 from tickcast.files import Tensors, checked
 
-YEAR = DAY * 146_097 // 400
-CYCLES = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "year": YEAR}
-MAX_SLOTS = 2016  # a week of 5-minute rows
-MAX_SEASONS = 4
 LONGEST = 1000  # rows: the longest half-life, given data enough
 FLOOR = 0.05  # of a series' usual change in training
 _LASTING = 7, 48  # the fewest and most large misses in a row that show a new level
 _STATIC_INPUTS = ("typical_change", "typical_level")
-
-
-class Season(NamedTuple):
-    """A cycle on the local clock, cut into slots of about one row."""
-
-    name: str
-    slot_length: int
-    slots: int
-    shift: int
-
-    def places(self, local: I64) -> I64:
-        """The slot of each local time."""
-        return (local + self.shift) // self.slot_length % self.slots
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +42,16 @@ class Constants:
 
 
 @dataclass(frozen=True, eq=False)
-class PanelSource:
-    """The `Source` of panel models."""
+class Panel(Kind):
+    """The constants of a panel model."""
+
+    name, noun, market, targets = "panel", "a panel", False, ("column",)
+    least_inputs = len(inputs.ROW_INPUTS) + state.MEANS, len(inputs.STEP_INPUTS)
+    # Real panels spike for one row, so only what is far beyond any recent spike is doubted.
+    layout = Layout(("value",), ("value",), (), False, suspect_move=40, peak_move=20, held_move=math.inf)
 
     interval: int
-    horizon: int
+    offsets: tuple[int, ...]
     longest: int
     seasons: tuple[Season, ...]
     constants: Constants
@@ -69,20 +60,21 @@ class PanelSource:
 
     @cached_property
     def _half_lives(self) -> F64:
-        return np.geomspace(1.0, self.longest, panel_state.MEANS)
+        return np.geomspace(1.0, self.longest, state.MEANS)
 
     @cached_property
-    def names(self) -> InputNames:
-        """The built-in columns. A distance from a running mean is named after its half-life in rows."""
+    def catalog(self) -> InputNames:
+        """A distance from a running mean is named after its half-life in rows."""
         means = (f"above_mean_{life:.3g}" for life in self._half_lives)
-        rows = (f"{season.name}_{name}" for season in self.seasons for name in panel.SEASON_ROW_INPUTS)
-        steps = (f"step_{season.name}_{name}" for season in self.seasons for name in panel.SEASON_STEP_INPUTS)
-        return InputNames(_STATIC_INPUTS, (*panel.ROW_INPUTS, *means, *rows), (*panel.STEP_INPUTS, *steps))
+        rows = (f"{season.name}_{name}" for season in self.seasons for name in inputs.SEASON_ROW_INPUTS)
+        steps = (
+            f"step_{season.name}_{name}" for season in self.seasons for name in inputs.SEASON_STEP_INPUTS
+        )
+        return InputNames(_STATIC_INPUTS, (*inputs.ROW_INPUTS, *means, *rows), (*inputs.STEP_INPUTS, *steps))
 
     @property
     def memory(self) -> int:
-        """Rows after which the running state has forgotten its start."""
-        cycles = math.ceil(3 / panel_state.SEASON_RATES[-1])
+        cycles = math.ceil(3 / state.SEASON_RATES[-1])
         return max([5 * self.longest, *(cycles * season.slots for season in self.seasons)])
 
     def static(self, code: int) -> F32:
@@ -93,14 +85,29 @@ class PanelSource:
         size = math.log(self.constants.change[code] / self._median_change)
         return np.array([math.tanh(size / 3), mean / (abs(mean) + 4 * deviation or 1.0)], np.float32)
 
-    def tick(self, code: int) -> float:
-        """A panel's values lie on no grid."""
-        return 0.0
+    def usual_move(self, code: int) -> float:
+        return float(self.constants.change[code]) if code else 0.0
 
-    def start(self, code: int) -> Updater:
-        """A series' state before its first row."""
+    @classmethod
+    def history(cls, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.filter(IS_HISTORY)
+
+    @classmethod
+    def fit(
+        cls, series: Sequence[SeriesRows], setting: Setting, options: FitOptions, replay: Replay
+    ) -> Panel:
+        from tickcast.features.panel.fit import fit_panel
+
+        return fit_panel(series, setting, options.lookback, replay)
+
+    @classmethod
+    @cache
+    def stages(cls) -> Stages:
+        return Stages(screen=inputs.screen, update=inputs.update, look_ahead=inputs.look_ahead)
+
+    def start(self, code: int) -> Running:
         design, fitted = self._design, self.constants
-        state = panel_state.PanelState(
+        own = state.PanelState(
             count=0,
             span=0,
             value=0.0,
@@ -109,15 +116,15 @@ class PanelSource:
             gain=0.0,
             usual=fitted.usual[code].copy(),
             negative=0,
-            lags=np.zeros(panel_state.LAGS),
-            means=np.zeros(panel_state.MEANS),
-            sizes=np.zeros(panel_state.SIZES),
-            slots=np.zeros((len(design.sin), panel_state.SLOT_WIDTH)),
-            anomalies=np.zeros((len(self.seasons), panel_state.ANOMALIES, panel_state.ANOMALY_WIDTH)),
+            lags=np.zeros(state.LAGS),
+            means=np.zeros(state.MEANS),
+            sizes=np.zeros(state.SIZES),
+            slots=np.zeros((len(design.sin), state.SLOT_WIDTH)),
+            anomalies=np.zeros((len(self.seasons), state.ANOMALIES, state.ANOMALY_WIDTH)),
         )
-        struct = panel_state.Panel(
+        struct = state.PanelSeries(
             design=design,
-            state=state,
+            state=own,
             terms=np.zeros(design.terms),
             stride=0,
             mean=fitted.mean[code],
@@ -126,10 +133,10 @@ class PanelSource:
             weights=self._weights[fitted.weight_set[code]],
             effect_weights=fitted.effects[code],
         )
-        return Updater(panel.update_panel, struct, state)
+        return Running(struct, own)
 
-    def with_weights(self, weight_set: I32, weights: F64) -> PanelSource:
-        """The same source with other weights for its centers and scales."""
+    def with_weights(self, weight_set: I32, weights: F64) -> Panel:
+        """The same constants with other weights for its centers and scales."""
         return replace(
             self, constants=replace(self.constants, weight_set=weight_set, weights=weights.astype(np.float32))
         )
@@ -143,23 +150,23 @@ class PanelSource:
         return float(np.median(self.constants.change[1:]))
 
     @cached_property
-    def _design(self) -> panel_state.Design:
+    def _design(self) -> state.Design:
         lengths, slots, shifts = (
             np.array([getattr(season, name) for season in self.seasons], np.int64)
             for name in ("slot_length", "slots", "shift")
         )
         angles = np.concatenate([[], *(np.linspace(0, 2 * np.pi, count, endpoint=False) for count in slots)])
-        steps = np.log(np.arange(1, self.horizon + 1, dtype=np.float32))
+        steps = np.log(np.array(self.offsets, np.float32))
         rates = 1 - 0.5 ** (1 / self._half_lives)
-        center_terms, scale_terms = panel.term_counts(len(self.seasons))
+        center_terms, scale_terms = inputs.term_counts(len(self.seasons))
         # A new level must outlast a cycle, or it is only an odd day.
         lasting = np.clip(min(slots, default=0), *_LASTING)
-        return panel_state.Design(
-            drift_rate=1 - (1 - panel_state.DRIFTED) ** (1 / lasting),
+        return state.Design(
+            drift_rate=1 - (1 - state.DRIFTED) ** (1 / lasting),
             interval=self.interval,
             step=steps - steps.mean(),
             mean_rate=rates,
-            size_rate=rates[[panel_state.MEDIUM - 1, panel_state.MEDIUM + 1, panel_state.MEDIUM]],
+            size_rate=rates[[state.MEDIUM - 1, state.MEDIUM + 1, state.MEDIUM]],
             seasons=len(slots),
             slot_length=lengths,
             slots=slots,
@@ -174,23 +181,13 @@ class PanelSource:
         )
 
     def save(self) -> tuple[Mapping[str, Any], Tensors]:
-        """Metadata and tensors for a model file."""
         meta = {"longest": self.longest, "seasons": [list(s) for s in self.seasons], "floored": self.floored}
         effects = {"multiplies": bool(self.effects.multiplies), "most": self.effects.most}
         return meta | effects, vars(self.constants)
 
     @classmethod
-    def load(
-        cls,
-        meta: Mapping[str, Any],
-        tensors: Tensors,
-        *,
-        schedule: Schedule,
-        known: Group,
-        horizon: int,
-        codes: int,
-    ) -> PanelSource:
-        """The inverse of `save`, for untrusted input."""
+    def load(cls, meta: Mapping[str, Any], tensors: Tensors, setting: Setting) -> Panel:
+        known, horizon, codes = setting.columns.known, len(setting.offsets), setting.codes
         check_size("the number of seasons", len(meta["seasons"]), 0, MAX_SEASONS)
         seasons = tuple(
             Season(
@@ -201,7 +198,7 @@ class PanelSource:
             )
             for name, length, slots, shift in meta["seasons"]
         )
-        terms = sum(panel.term_counts(len(seasons)))
+        terms = sum(inputs.term_counts(len(seasons)))
         effects = Effects.of(known, bool(meta["multiplies"]), float(meta["most"]))
         fitted = Constants(
             **{
@@ -222,4 +219,5 @@ class PanelSource:
         ):
             raise ModelError("its panel constants are out of range")
         longest = check_size("longest", meta["longest"], 2, LONGEST)
-        return cls(schedule.interval, horizon, longest, seasons, fitted, effects, bool(meta["floored"]))
+        interval = setting.schedules[0].interval
+        return cls(interval, setting.offsets, longest, seasons, fitted, effects, bool(meta["floored"]))

@@ -1,0 +1,1 @@
+"""Market bars: their inputs, scales and fitted constants."""

@@ -1,0 +1,1 @@
+"""Panels: their inputs, centers, scales and fitted constants."""
