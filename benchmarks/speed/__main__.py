@@ -1,4 +1,4 @@
-"""Time tickcast beside its peers, keep the results, and rewrite docs/performance.md from them."""
+"""Time tickcast beside its peers, merge the results into those kept, and rewrite docs/performance.md."""
 
 import argparse
 import time
@@ -38,6 +38,7 @@ def main() -> None:
         print(f"-- {name} took {time.monotonic() - started:.0f} s", flush=True)
         if not arguments.no_save:
             merge_result(RESULTS, name, run)
+            rewrite_page(load_results(RESULTS))
     if failed:
         raise SystemExit(f"failed: {', '.join(failed)}")
 

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import platform
 import re
+import sys
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -16,16 +17,10 @@ from unittest.mock import patch
 from benchmarks.speed.markdown import describe
 from benchmarks.speed.results import Run
 from benchmarks.speed.sources import Sources
+from tickcast import __version__
 
-# Each runtime's own switch for the newest instruction set that it may use.
-AVX2 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
-}
+X86 = platform.machine() in ("x86_64", "AMD64")
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +33,10 @@ class Case:
 
 
 CASES = {
+    "small": Case("engine"),
     "lstm": Case("engine"),
     "tft": Case("engine"),
+    "bare": Case("engine", default=X86),
     "memory": Case("memory"),
     "libraries": Case("libraries"),
     "training": Case("libraries"),
@@ -48,7 +45,7 @@ CASES = {
     "start": Case("serving"),
     "sweep-lstm": Case("engine"),
     "sweep-tft": Case("engine"),
-    "avx2": Case("engine", default=platform.machine() in ("x86_64", "AMD64"), env=AVX2),
+    "avx2": Case("engine", default=X86, env=AVX2),
     "scale": Case("jobs", default=False),
     "commands": Case("jobs", default=False),
     "panels": Case("panels", default=False),
@@ -69,12 +66,22 @@ def _measure(name: str, sources: Sources) -> Run:
     for row in getattr(module, name.replace("-", "_"))(sources):
         print(describe(row), flush=True)
         rows.append(row)
-    return Run.of(_machine(), rows)
+    return Run.of(_cpu(), _versions(), rows)
 
 
-def _machine() -> str:
+def _cpu() -> str:
+    """A virtual machine may name only the brand, so LLVM's name for the design follows, then our path."""
+    from llvmlite.binding import get_host_cpu_name
+
+    from tickcast.engine.cpu import cpu_path
+
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
-    libraries = ("numba", "torch", "onnxruntime", "openvino", "pytorch-forecasting", "neuralforecast")
-    versions = ", ".join(f"{name} {version(name)}" for name in libraries)
-    return f"{os.cpu_count()} cores of an {named[1] if named else platform.machine()} CPU; {versions}"
+    brand = named[1] if named else platform.machine()
+    return f"{os.cpu_count()} cores of {brand} ({get_host_cpu_name()}), {cpu_path()}"
+
+
+def _versions() -> str:
+    peers = ("numba", "torch", "onnxruntime", "openvino", "pytorch_forecasting", "neuralforecast")
+    used = [f"{name.replace('_', '-')} {version(name)}" for name in peers if name in sys.modules]
+    return ", ".join([f"tickcast {__version__}", *used])

@@ -12,10 +12,22 @@ from benchmarks.speed.graphs import lstm_graph, sequence_graph
 from benchmarks.speed.race import OURS, Call, Entry, vary
 from benchmarks.speed.runtimes import graph_peers, torch_peers, use_threads
 from tickcast.config import TFTConfig
-from tickcast.export.forms import initial_state, step_graph, window_graph
+from tickcast.export.forms import forecast_graph, initial_state, step_graph, window_graph
 from tickcast.model.tft import TemporalFusionTransformer
 
 REFERENCE = TFTConfig(num_quantiles=9)
+# The sizes that `fit` gives by default.
+TICK = TFTConfig(
+    hidden_dim=32,
+    prediction_horizon=3,
+    lookback=8,
+    num_historical_features=8,
+    num_known_features=48,
+    num_layers=1,
+    num_heads=1,
+    num_extra_outputs=3,
+)
+BAR = TFTConfig(hidden_dim=32, num_historical_features=34, num_heads=2)
 SEQUENCE = 1024  # origins in one call
 PEER_CHUNK = 64  # of them that a peer's graph takes at a time: the fastest of 16, 64 and 256
 
@@ -95,6 +107,32 @@ def step(c: TFTConfig) -> Entry:
     calls = {OURS: tft.quantize().stream(static[0]).step} | {name: batched(f) for name, f in peers.items()}
     expected = tft.forward_sequence(static, *(np.stack(part)[None] for part in zip(*inputs, strict=True)))
     return Entry(calls, inputs, list(expected[0].numpy()))
+
+
+def forecast(c: TFTConfig) -> Entry:
+    """A forecast between rows, from a state that every contender holds already."""
+    use_threads(1)
+    tft, static = network(c), static_inputs(c)
+    rows = vary((1, c.lookback, c.num_historical_features))[0][0]
+    inputs = vary((c.prediction_horizon, c.num_known_features))
+    context = tft.contextualize(torch.from_numpy(static))
+    encoded = tft.encode(context, torch.from_numpy(rows), tft.initial_state(1))
+    hidden, cell, memory, visible = (x.numpy() for x in encoded.state)
+    state = hidden.swapaxes(0, 1), cell.swapaxes(0, 1), memory, visible
+
+    def decoder(module: TemporalFusionTransformer) -> Callable[..., torch.Tensor]:
+        return lambda future: module.decode(context, future[None, None], encoded.origins).quantiles
+
+    def given_state(call: Call) -> Call:
+        return lambda future: call(future[None], *state)
+
+    stream = tft.quantize().stream(static[0])
+    stream.run(rows[0], np.zeros((0, *inputs[0][0].shape)))
+    graph = forecast_graph(c, tft.tensors(), batch=1, static=static).model()
+    peers = graph_peers(graph, [(future[None], *state) for (future,) in inputs], 1)
+    calls = {OURS: stream.forecast} | {name: given_state(call) for name, call in peers.items()}
+    calls |= torch_peers(tft, decoder, nn.LSTM)
+    return Entry(calls, inputs, [calls["PyTorch FP32"](*x) for x in inputs])
 
 
 def sequence(c: TFTConfig, threads: int = 1) -> Entry:

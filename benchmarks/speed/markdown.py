@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from benchmarks.speed.results import Figure, Race, Timing
 
-_VERDICTS = {True: "yes", False: "**no**", None: ""}
-
 
 def number(value: float) -> str:
     """Three significant digits, or all the whole ones."""
@@ -14,18 +12,16 @@ def number(value: float) -> str:
 
 def describe(row: Race | Figure) -> str:
     """One row in full, for the terminal."""
-    missed = "  MISSED" if row.met is False else ""
     if isinstance(row, Figure):
-        return f"{row.work}: {number(row.value)} {row.unit}  {_bound(row)}{missed}".rstrip()
+        return f"{row.work}: {number(row.value)} {row.unit}"
     ranked = sorted(row.peers.items(), key=lambda peer: peer[1].p50)
     peers = ", ".join([f"{name} {number(timing.p50)}" for name, timing in ranked] + _wrong(row))
-    target = f" (target {row.target:g}x)" if row.target else ""
-    return f"{row.work}: p50 / p99 {_times(row.ours)} µs, {row.speedup:.2f}x{target}{missed}\n    {peers}"
+    return f"{row.work}: p50 / p99 {_times(row.ours)} µs, {row.speedup:.2f}x\n    {peers}"
 
 
 def race_table(races: Sequence[Race]) -> str:
     """tickcast beside the fastest peer of each race."""
-    header = "Work", "tickcast, µs", "Fastest peer", "Its time, µs", "Speed-up", "Target", "Met"
+    header = "Work", "tickcast, µs", "Fastest peer", "Its time, µs", "Speed-up"
     rows = [
         (
             race.work,
@@ -33,8 +29,6 @@ def race_table(races: Sequence[Race]) -> str:
             race.fastest,
             _times(race.peers[race.fastest]),
             f"{number(race.speedup)}x",
-            f"{race.target:g}x" if race.target else "",
-            _VERDICTS[race.met],
         )
         for race in races
     ]
@@ -51,8 +45,8 @@ def peer_table(races: Sequence[Race]) -> str:
 
 
 def figure_table(figures: Sequence[Figure]) -> str:
-    rows = [(f.work, f"{number(f.value)} {f.unit}", _bound(f), _VERDICTS[f.met]) for f in figures]
-    return _table(("Work", "Measured", "Target", "Met"), rows)
+    rows = [(f.work, f"{number(f.value)} {f.unit}") for f in figures]
+    return _table(("Work", "Measured"), rows)
 
 
 def grid_table(figures: Sequence[Figure]) -> str:
@@ -80,9 +74,3 @@ def _with_error(timing: Timing | None) -> str:
 
 def _wrong(race: Race) -> list[str]:
     return [f"{name}, off by {error:.0%}" for name, error in race.wrong.items()]
-
-
-def _bound(figure: Figure) -> str:
-    if figure.under is not None:
-        return f"under {figure.under:,g}"
-    return "" if figure.over is None else f"over {figure.over:,g}"

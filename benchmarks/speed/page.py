@@ -21,7 +21,8 @@ def rewrite_page(results: Mapping[str, Run]) -> None:
     text = fill(PAGE.read_text(encoding="utf-8"), results)
     with atomic(PAGE) as partial:
         partial.write_text(text, encoding="utf-8")
-    _draw(_distinct([race for case in ("lstm", "tft") if case in results for race in results[case].races]))
+    runs = [results[case] for case in ("small", "lstm", "tft") if case in results]
+    _draw(_distinct([race for run in runs for race in run.races]), {run.cpu for run in runs})
 
 
 def fill(text: str, results: Mapping[str, Run]) -> str:
@@ -33,15 +34,24 @@ def fill(text: str, results: Mapping[str, Run]) -> str:
         races = [race for run in runs for race in run.races]
         figures = [figure for run in runs for figure in run.figures]
         make = {
-            "machine": lambda: "\n".join(f"- {machine}" for machine in sorted({run.machine for run in runs})),
             "races": lambda: race_table(races),
             "peers": lambda: peer_table(_distinct(races)),
             "figures": lambda: figure_table(figures),
             "grid": lambda: grid_table(figures),
         }[kind]
-        return f"{start}{make() if runs else 'Not measured.'}\n{end}"
+        body = f"{make()}\n\n{_caption(results, cases.split())}" if runs else "Not measured."
+        return f"{start}{body}\n{end}"
 
     return _BLOCK.sub(table, text)
+
+
+def _caption(results: Mapping[str, Run], cases: Sequence[str]) -> str:
+    """Which cases a table shows, and on what they ran."""
+    by_machine: dict[str, list[str]] = {}
+    for case in cases:
+        if run := results.get(case):
+            by_machine.setdefault(f"{run.cpu}; {run.versions}", []).append(f"`{case}`")
+    return "\n".join(f"From {', '.join(own)} on {machine}." for machine, own in by_machine.items())
 
 
 def _distinct(races: Sequence[Race]) -> list[Race]:
@@ -49,12 +59,13 @@ def _distinct(races: Sequence[Race]) -> list[Race]:
     return [race for i, race in enumerate(races) if all(race.peers != other.peers for other in races[:i])]
 
 
-def _draw(races: Sequence[Race]) -> None:
+def _draw(races: Sequence[Race], cpus: set[str]) -> None:
     from matplotlib.figure import Figure
 
     rows = -(-len(races) // 2)
-    figure = Figure((11, 0.4 + 1.45 * rows), layout="constrained")
-    figure.suptitle("Median µs per forecast, each runtime at its fastest precision (shorter is better)")
+    figure = Figure((11, 0.6 + 1.45 * rows), layout="constrained")
+    title = "Median µs per forecast, each runtime at its fastest precision (shorter is better)"
+    figure.suptitle("\n".join([title, *sorted(cpus)]))
     for i, race in enumerate(races):
         timings = sorted(({"tickcast": race.ours} | race.peers).items(), key=lambda entry: entry[1].p50)
         best = [next(entry for entry in timings if entry[0].startswith(runtime)) for runtime in _COLOURS]

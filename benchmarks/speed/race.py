@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -77,15 +77,15 @@ class Entry:
     threads: int = 1
 
 
-def race(work: str, entry: Entry, target: float | None, seconds: float = 0.5) -> Race:
-    """Leave out the peers whose numbers are wrong, and time the rest for `seconds` each."""
+def race(work: str, entry: Entry, seconds: float = 0.5, unchecked: Mapping[str, Call] = {}) -> Race:
+    """Leave out the peers whose numbers are wrong, and time the rest and `unchecked` for `seconds` each."""
     calls, errors = entry.calls, {}
     if entry.expected:
         errors = {name: error(call, entry.inputs, entry.expected) for name, call in calls.items()}
     wrong = {name: round(gap, 3) for name, gap in errors.items() if not gap < TOLERANCE}
     if OURS in wrong:
         raise RuntimeError(f"{work}: tickcast is off by {wrong[OURS]:.1%} of the largest output")
-    right = {name: call for name, call in calls.items() if name not in wrong}
+    right = {name: call for name, call in calls.items() if name not in wrong} | dict(unchecked)
     spent = alternate(right, entry.inputs, seconds, entry.threads)
     timings = {name: summarize(spent[name], entry.forecasts, errors.get(name)) for name in right}
-    return Race(work, timings.pop(OURS), timings, wrong, target)
+    return Race(work, timings.pop(OURS), timings, wrong)

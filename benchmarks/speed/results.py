@@ -29,7 +29,6 @@ class Race:
     ours: Timing
     peers: dict[str, Timing]
     wrong: dict[str, float]  # peers left out for their error
-    target: float | None  # the speed-up to reach over the fastest peer
 
     @property
     def fastest(self) -> str:
@@ -39,40 +38,31 @@ class Race:
     def speedup(self) -> float:
         return self.peers[self.fastest].p50 / self.ours.p50
 
-    @property
-    def met(self) -> bool | None:
-        return None if self.target is None else self.speedup >= self.target
-
 
 @dataclass(frozen=True)
 class Figure:
-    """One number, and the bound that it should keep, if any."""
+    """One number."""
 
     work: str
     value: float
     unit: str
-    under: float | None = None
-    over: float | None = None
-
-    @property
-    def met(self) -> bool | None:
-        if self.under is not None:
-            return self.value < self.under
-        return None if self.over is None else self.value > self.over
 
 
 @dataclass(frozen=True)
 class Run:
     """The rows of one case, and where they were measured."""
 
-    machine: str
+    cpu: str
+    versions: str  # of the libraries that ran
     races: list[Race]
     figures: list[Figure]
 
     @classmethod
-    def of(cls, machine: str, rows: Iterable[Race | Figure]) -> Run:
+    def of(cls, cpu: str, versions: str, rows: Iterable[Race | Figure]) -> Run:
         rows = list(rows)
-        return cls(machine, *([row for row in rows if isinstance(row, kind)] for kind in (Race, Figure)))
+        return cls(
+            cpu, versions, *([row for row in rows if isinstance(row, kind)] for kind in (Race, Figure))
+        )
 
 
 def load_results(path: Path) -> dict[str, Run]:
@@ -82,11 +72,13 @@ def load_results(path: Path) -> dict[str, Run]:
         peers = {name: Timing(**timing) for name, timing in row["peers"].items()}
         return Race(**row | {"ours": Timing(**row["ours"]), "peers": peers})
 
+    def run(row: dict) -> Run:
+        return Run.of(
+            row["cpu"], row["versions"], [*map(race, row["races"]), *(Figure(**f) for f in row["figures"])]
+        )
+
     stored = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    return {
-        case: Run(run["machine"], [race(row) for row in run["races"]], [Figure(**f) for f in run["figures"]])
-        for case, run in stored.items()
-    }
+    return {case: run(row) for case, row in stored.items()}
 
 
 def merge_result(path: Path, case: str, run: Run) -> None:

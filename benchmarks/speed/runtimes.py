@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import io
 import logging
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,15 +16,18 @@ import onnx
 import onnxruntime as ort
 import openvino as ov
 import torch
+from llvmlite.binding import get_host_cpu_features
 
 import tickcast as tc
 from benchmarks.speed.race import Call, Inputs
 from benchmarks.speed.results import CACHE
 
 _CORE = ov.Core()
-CAPPED = "ONEDNN_MAX_CPU_ISA" in os.environ  # the case that holds every runtime to AVX2
-# OpenVINO lists what the hardware has, even then.
-BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and not CAPPED
+BF16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+# Without VNNI, x86 sums pairs of products in 16 bits, which saturate on full 8-bit weights. ONNX Runtime
+# and NNCF each document a setting for such CPUs, which takes the weights to 7 bits at no cost in time.
+_FEATURES = get_host_cpu_features()
+SATURATES = "avx2" in _FEATURES and not (_FEATURES["avx512vnni"] or _FEATURES["avxvnni"])
 
 
 def use_threads(threads: int) -> None:
@@ -38,9 +40,8 @@ def graph_peers(
     model: onnx.ModelProto, inputs: Inputs, threads: int, state: Sequence[np.ndarray] = ()
 ) -> dict[str, Call]:
     """`model` in ONNX Runtime and OpenVINO. `inputs` also calibrate OpenVINO's INT8."""
-    if CAPPED:
-        return {}  # held to an older instruction set, OpenVINO crashes; ONNX Runtime cannot be held to one
-    folder = CACHE / f"{hashlib.sha256(model.SerializeToString()).hexdigest()[:16]}"
+    settings = f"{SATURATES} {ort.__version__} {ov.__version__}".encode()
+    folder = CACHE / hashlib.sha256(model.SerializeToString() + settings).hexdigest()[:16]
     if not (folder / "done").exists():
         _convert(model, inputs, state, folder)
     peers = {
@@ -92,7 +93,8 @@ def _convert(model: onnx.ModelProto, inputs: Inputs, state: Sequence[np.ndarray]
     logging.disable(logging.WARNING)
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "fp32.onnx")
-    quantize_dynamic(folder / "fp32.onnx", folder / "int8.onnx")
+    # Without `quant_pre_process`, which its log suggests: that makes these graphs up to a tenth slower.
+    quantize_dynamic(folder / "fp32.onnx", folder / "int8.onnx", reduce_range=SATURATES)
     samples = _samples(folder / "fp32.onnx", inputs, state)
     quantized = _quantize_openvino(folder / "fp32.onnx", samples)
     try:
@@ -125,7 +127,10 @@ def _quantize_openvino(path: Path, samples: list[list[np.ndarray]], *skipped: st
             nncf.Dataset([[*sample, *ranges] for sample in samples]),
             subset_size=len(samples),
             ignored_scope=nncf.IgnoredScope(types=others, validate=False),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                disable_bias_correction=True,
+                overflow_fix=nncf.OverflowFix.ENABLE if SATURATES else nncf.OverflowFix.DISABLE,
+            ),
         )
 
 

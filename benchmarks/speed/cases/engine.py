@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.speed import entries
-from benchmarks.speed.entries import REFERENCE
-from benchmarks.speed.race import race
+from benchmarks.speed.bare import bare_loop, count_weights
+from benchmarks.speed.compiled import compiled_call
+from benchmarks.speed.entries import BAR, REFERENCE, TICK
+from benchmarks.speed.race import OURS, Entry, race
 from benchmarks.speed.results import Figure, Race
 from tickcast.engine.cpu import cpu_path
 
@@ -44,29 +46,39 @@ TFT_SWEEP = [  # hidden, layers, historical inputs, horizon, batch
 ]
 
 
+def small(_: object) -> Rows:
+    """The networks of the default tick and bar models."""
+    yield race("Tick network, forecast between rows", entries.forecast(TICK))
+    yield race("Bar network, step", entries.step(BAR))
+    for work, config, rows, origins in (
+        ("Tick network, forecast between rows", TICK, 0, 1),
+        ("Tick network, encoder row", TICK, 1, 0),
+        ("Bar network, step", BAR, 1, 1),
+    ):
+        yield Figure(f"{work}, called from compiled code: p50", compiled_call(config, rows, origins), "µs")
+
+
 def lstm(_: object) -> Rows:
     """A cold 60x210 window through a 2x256 LSTM."""
-    yield race("LSTM, batch 1", entries.lstm(*LSTM), 1.7)
-    yield race("LSTM, batch 1, two threads", entries.lstm(*LSTM, threads=2), 2)
-    yield race("LSTM, batch 64", entries.lstm(*LSTM, batch=64), 2)
+    yield race("LSTM, batch 1", entries.lstm(*LSTM))
+    yield race("LSTM, batch 1, two threads", entries.lstm(*LSTM, threads=2))
+    yield race("LSTM, batch 64", entries.lstm(*LSTM, batch=64))
 
 
 def tft(_: object) -> Rows:
     """The reference TFT: a cold window, a step, and every origin of a series."""
-    yield (window := race("TFT, cold window", entries.window(REFERENCE), 3))
-    yield (step := race("TFT, step; peers carry the same state", entries.step(REFERENCE), 4))
-    yield replace(window, work="TFT, step; peers run a window", ours=step.ours, target=15)
-    yield race("TFT, every origin of a series", entries.sequence(REFERENCE), 3)
-    yield (both := race("TFT, every origin, two threads", entries.sequence(REFERENCE, threads=2), None))
-    yield Figure("TFT, step: p99", step.ours.p99, "µs", under=50)
-    yield Figure("TFT, every origin, two threads", round(1e6 / both.ours.p50), "forecasts/s", over=100_000)
+    yield (window := race("TFT, cold window", entries.window(REFERENCE)))
+    yield (step := race("TFT, step; peers carry the same state", entries.step(REFERENCE)))
+    yield replace(window, work="TFT, step; peers run a window", ours=step.ours)
+    yield race("TFT, every origin of a series", entries.sequence(REFERENCE))
+    yield race("TFT, every origin, two threads", entries.sequence(REFERENCE, threads=2))
 
 
 def sweep_lstm(_: object) -> Rows:
     """LSTMs of many shapes and batch sizes."""
     for rows, width, hidden, layers, batch in LSTM_SWEEP:
         work = f"{rows}x{width} to {layers}x{hidden}, batch {batch:,}"
-        yield race(work, entries.lstm(rows, width, hidden, layers, batch), 1, BRIEF)
+        yield race(work, entries.lstm(rows, width, hidden, layers, batch), BRIEF)
 
 
 def sweep_tft(_: object) -> Rows:
@@ -74,18 +86,33 @@ def sweep_tft(_: object) -> Rows:
     for hidden, layers, width, horizon, batch in TFT_SWEEP:
         sizes = {"num_layers": layers, "num_historical_features": width, "prediction_horizon": horizon}
         work = f"{width} inputs to {layers}x{hidden}, horizon {horizon}, batch {batch:,}"
-        yield race(work, entries.window(replace(REFERENCE, hidden_dim=hidden, **sizes), batch), 1, BRIEF)
+        yield race(work, entries.window(replace(REFERENCE, hidden_dim=hidden, **sizes), batch), BRIEF)
 
 
-def avx2(_: object) -> Rows:
-    """The main races, with every contender held to AVX2."""
+def bare(_: object) -> Rows:
+    """The main races, against the dot instructions alone that their INT8 products take."""
+    c, tensors = REFERENCE, entries.network(REFERENCE).quantize().tensors
+    both = "lstm_gate", "enrichment.", "attention.key_value"
+    row = count_weights(tensors, "historical", "encoder", *both)
+    later = "attention.query", "attention_gate", "feed_forward", "output_gate", "head"
+    origin = c.prediction_horizon * count_weights(tensors, "known", "decoder", *both, *later)
+    rows, width, hidden, layers = LSTM
+    sequence = rows * 4 * hidden * (width + (2 * layers - 1) * hidden)
+
+    def against_loop(work: str, entry: Entry, multiply_adds: int) -> Race:
+        alone = replace(entry, calls={OURS: entry.calls[OURS]})
+        return race(work, alone, unchecked=bare_loop(entry.forecasts * multiply_adds))
+
+    yield against_loop("LSTM, batch 1", entries.lstm(*LSTM), sequence)
+    yield against_loop("LSTM, batch 64", entries.lstm(*LSTM, batch=64), sequence)
+    yield (window := against_loop("TFT, cold window", entries.window(c), c.lookback * row + origin))
+    yield (step := against_loop("TFT, step", entries.step(c), row + origin))
+    yield replace(window, work="TFT, step; the loop does a window", ours=step.ours)
+    yield against_loop("TFT, every origin of a series", entries.sequence(c), row + origin)
+
+
+def avx2(sources: object) -> Rows:
+    """`bare`, held to AVX2."""
     if cpu_path() != "avx2":
         raise RuntimeError(f"the engine runs {cpu_path()}, not avx2")
-    for work, entry in (
-        ("LSTM, batch 1", entries.lstm(*LSTM)),
-        ("LSTM, batch 64", entries.lstm(*LSTM, batch=64)),
-        ("TFT, cold window", entries.window(REFERENCE)),
-        ("TFT, step; peers carry the same state", entries.step(REFERENCE)),
-        ("TFT, every origin of a series", entries.sequence(REFERENCE)),
-    ):
-        yield race(work, entry, 1, 2 * BRIEF)
+    yield from bare(sources)

@@ -37,10 +37,10 @@ CALLS = {
 }
 
 
-def cost_figures(work: str, seconds: float, usage: Usage, under: float | None = None) -> Iterator[Figure]:
+def cost_figures(work: str, seconds: float, usage: Usage) -> Iterator[Figure]:
     """A job's time and its peak memory."""
     yield Figure(work, seconds, "s")
-    yield Figure(work, usage.megabytes, "MB", under=under)
+    yield Figure(work, usage.megabytes, "MB")
 
 
 def scale(sources: Sources) -> Iterator[Figure]:
@@ -61,7 +61,7 @@ def scale(sources: Sources) -> Iterator[Figure]:
         run(tenth, folder / "tenth.parquet")  # fills the cache of compiled code
         for part, data in ((tenth, [folder / "tenth.parquet"]), (bars, sources.years)):
             for work, usage in run(part, *data).items():
-                yield from cost_figures(f"{work}: {len(part):,} bars", usage.seconds, usage, under=4000)
+                yield from cost_figures(f"{work}: {len(part):,} bars", usage.seconds, usage)
 
 
 def commands(sources: Sources) -> Iterator[Figure]:

@@ -93,7 +93,7 @@ def libraries(_: object) -> Iterator[Race]:
             if not np.isfinite(result := call(*inputs[0])).all() or result.shape != ours(*inputs[0]).shape:
                 raise RuntimeError(f"{name} gave no forecast of the right shape")
         calls = {OURS: ours} | {label.replace("PyTorch", name): call for label, call in peers.items()}
-        yield race(f"TFT, cold window, against {name}", Entry(calls, inputs, None), 3, seconds=1)
+        yield race(f"TFT, cold window, against {name}", Entry(calls, inputs, None), seconds=1)
 
 
 def training(_: object) -> Iterator[Race]:
@@ -116,7 +116,7 @@ def training(_: object) -> Iterator[Race]:
     origins = STEPS * options.batch_size * Segments(examples, C).count
     # The first round pays for allocations and kernel selection.
     timings = {name: summarize(spent[name][1:], PEER_BATCH) for name in peers}
-    yield Race("TFT, training, per origin", summarize(spent[OURS][1:], origins), timings, {}, 10)
+    yield Race("TFT, training, per origin", summarize(spent[OURS][1:], origins), timings, {})
 
 
 def _training_step(*, bf16: bool) -> Call:

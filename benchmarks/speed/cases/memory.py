@@ -28,7 +28,7 @@ def memory(_: object) -> Iterator[Figure]:
     calls.append((int8.forward_sequence, [(1, *static[1:]), (1, 4096, historical[2]), (1, *future)]))
     most = max(_transient(call, vary(*shapes)[0]) for call, shapes in calls)
     work = "TFT, working memory per thread, at batches 1 to 1,024"
-    yield Figure(work, round((workspace + most) / 1e6, 3), "MB", under=2)
+    yield Figure(work, round((workspace + most) / 1e6, 3), "MB")
 
 
 def _from_arenas(call: Callable[[], object]) -> tuple:

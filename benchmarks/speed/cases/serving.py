@@ -34,8 +34,8 @@ def push(sources: Sources) -> Iterator[Figure]:
     with _model(bars) as model:
         stream = tc.load(model).stream(history=history)
     timing = summarize(time_calls(stream.push, live.select(BAR).rows(), seconds=60))
-    yield Figure("`stream.push`, raw bar to prices: p50", timing.p50, "µs", under=10)
-    yield Figure("`stream.push`, raw bar to prices: p99", timing.p99, "µs", under=20)
+    yield Figure("`stream.push`, raw bar to prices: p50", timing.p50, "µs")
+    yield Figure("`stream.push`, raw bar to prices: p99", timing.p99, "µs")
 
 
 def predict(sources: Sources) -> Iterator[Figure]:
@@ -54,7 +54,7 @@ def predict(sources: Sources) -> Iterator[Figure]:
         runs = [tickcast(*command) for _ in range(3)]
     kind = "real" if sources.given_bars else "generated"
     work = f"`tickcast predict`, every origin of {len(bars):,} {kind} bars"
-    yield Figure(work, statistics.median(run.seconds for run in runs), "s", under=10)
+    yield Figure(work, statistics.median(run.seconds for run in runs), "s")
     yield Figure(f"{work}: peak memory", max(run.megabytes for run in runs), "MB")
 
 
@@ -65,5 +65,5 @@ def start(sources: Sources) -> Iterator[Figure]:
         bars.group_by("series").tail(5000).write_parquet(recent := model.with_name("recent.parquet"))
         cache = {"NUMBA_CACHE_DIR": str(model.with_name("cache"))}
         cold, *warm = (tickcast("predict", model, recent, env=cache).seconds for _ in range(6))
-    yield Figure("`tickcast predict`, start to first forecast", statistics.median(warm), "s", under=2)
-    yield Figure("The same, with the one-time compile", cold, "s", under=30)
+    yield Figure("`tickcast predict`, start to first forecast", statistics.median(warm), "s")
+    yield Figure("The same, with the one-time compile", cold, "s")
