@@ -164,6 +164,9 @@ def test_a_numba_loop_can_step(int8, expected):
     def follow(stream, rows, future, out):
         for t in range(len(rows)):
             stream.step(rows[t], future[t], out[t])
+            if t % 2:
+                out[t] = 0
+                stream.forecast(future[t], out[t])
 
     stream, out = int8.stream(STATIC[4]), np.zeros_like(expected[4])
     follow(stream, HISTORICAL[4], FUTURE[4], out)

@@ -12,10 +12,13 @@ from tickcast.compiled.struct import F32, Struct, given, shifted
 from tickcast.engine.attention import remember
 from tickcast.engine.layers import Selection, acceptable, embed, known_codes, quantiles
 from tickcast.engine.products import copy_out
-from tickcast.engine.rows import below, rows, view
+from tickcast.engine.rows import below, prefetch, rows, view
 from tickcast.engine.tft import Block, Network, begin, decode, encode, keys_and_values, resume
+from tickcast.engine.vector import LANES
 from tickcast.engine.workspace import Pool, State, claim, release
 from tickcast.errors import InputError, ModelError
+
+_PREFETCHED = 4096  # floats of a state, at most
 
 
 class Engine(Struct):
@@ -77,6 +80,11 @@ def _forecast(engine: Engine, block: Block, job: _Job, start: int, steps: int) -
 def _run_block(engine: Engine, block: Block, job: _Job) -> bool:
     """Take a block's series over all their rows. Tells whether the forecasts are finite."""
     net, series, finite = engine.network, block.series, True
+    if series == 1 and job.origins:
+        # Among hundreds of streams a state has left the cache. It can return during variable selection.
+        state = block.states[0]
+        for index in range(0, min(state.size, _PREFETCHED), LANES):
+            prefetch(state.floats, index)
     if job.length == 0 and job.origins == 1:
         for index in range(net.layers):
             resume(net, block, index, view(block.work.encoder[index]))

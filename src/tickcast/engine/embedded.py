@@ -1,6 +1,6 @@
-"""`stream.step(row, future, out)` inside a user's own Numba function.
+"""`stream.step(row, future, out)` and `stream.forecast(future, out)` inside a user's own Numba function.
 
-The step is called by its address, so the user's function compiles without the engine in it.
+The engine is called by its address, so the user's function compiles without it.
 """
 
 from typing import Any
@@ -9,8 +9,8 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, overload_method, register_model, unbox
 
-from tickcast.compiled.jit import call_at
-from tickcast.compiled.struct import Struct
+from tickcast.compiled.jit import call_at, inline
+from tickcast.compiled.struct import F32, Struct
 from tickcast.engine.advance import Engine, advance
 from tickcast.engine.workspace import State
 from tickcast.errors import InputError
@@ -58,23 +58,43 @@ def _data(_: Any, array: Any) -> Any:
     return _FLOATS(array), emit
 
 
+def _check_type(name: str, kind: Any, axes: int) -> None:
+    array = isinstance(kind, types.Array) and (kind.mutable or name != "out")
+    if not array or (kind.dtype, kind.ndim, kind.layout) != (types.float32, axes, "C"):
+        raise TypingError(f"{name} must be a contiguous {axes}-D float32 array, not {kind}")
+
+
+@inline
+def _advance(handle: Handle, row: F32, length: int, future: Any, out: Any) -> None:
+    net, none = handle.engine.network, _data(None)
+    if future.shape != (net.head.horizon, net.known.inputs.columns):
+        raise InputError("future must have the shape [horizon, known inputs]")
+    if out.shape != (net.head.horizon, net.head.outputs):
+        raise InputError("out must have the shape [horizon, outputs]")
+    given = handle.engine, handle.states, 1, none, row, length, _data(future), 1, _data(out), none
+    _advance_at(handle.code, given)
+
+
 @overload_method(_StreamType, "step")
 def _step(stream: Any, row: Any, future: Any, out: Any) -> Any:
     for name, kind, axes in (("row", row, 1), ("future", future, 2), ("out", out, 2)):
-        array = isinstance(kind, types.Array) and (kind.mutable or name != "out")
-        if not array or (kind.dtype, kind.ndim, kind.layout) != (types.float32, axes, "C"):
-            raise TypingError(f"{name} must be a contiguous {axes}-D float32 array, not {kind}")
+        _check_type(name, kind, axes)
 
     def step(stream: Any, row: Any, future: Any, out: Any) -> None:
-        handle, none = _handle(stream), _data(None)
-        net = handle.engine.network
-        if len(row) != net.historical.inputs.columns:
+        handle = _handle(stream)
+        if len(row) != handle.engine.network.historical.inputs.columns:
             raise InputError("row must have the shape [historical inputs]")
-        if future.shape != (net.head.horizon, net.known.inputs.columns):
-            raise InputError("future must have the shape [horizon, known inputs]")
-        if out.shape != (net.head.horizon, net.head.outputs):
-            raise InputError("out must have the shape [horizon, outputs]")
-        given = handle.engine, handle.states, 1, none, _data(row), 1, _data(future), 1, _data(out), none
-        _advance_at(handle.code, given)
+        _advance(handle, _data(row), 1, future, out)
 
     return step
+
+
+@overload_method(_StreamType, "forecast")
+def _forecast(stream: Any, future: Any, out: Any) -> Any:
+    for name, kind in (("future", future), ("out", out)):
+        _check_type(name, kind, 2)
+
+    def forecast(stream: Any, future: Any, out: Any) -> None:
+        _advance(_handle(stream), _data(None), 0, future, out)
+
+    return forecast

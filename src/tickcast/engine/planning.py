@@ -45,7 +45,7 @@ def new_state(net: Network) -> State:
         rest = rest[height * width :]
     contexts, hidden, cell, keys, values = parts
     memory = Memory(seen=0, keys=keys, values=values)
-    return State(floats=floats, contexts=contexts, hidden=hidden, cell=cell, memory=memory)
+    return State(floats=floats, size=size, contexts=contexts, hidden=hidden, cell=cell, memory=memory)
 
 
 def new_lstm_states(arena: Arena, layer: LSTMLayer, rows: int) -> Buffer:

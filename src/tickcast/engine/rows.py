@@ -272,6 +272,25 @@ def store_bytes(_: Any, x: Any, column: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, data: Any, index: Any) -> Any:
+    """Begin to bring `data[index]` into the L2 cache, and wait for nothing."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        reading, level, not_code = INT(0), INT(2), INT(1)
+        call(
+            builder,
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            builder.gep(values[0], [values[1]]),
+            reading,
+            level,
+            not_code,
+        )
+
+    return types.void(_POINTER, types.int64), emit
+
+
+@intrinsic
 def transpose(_: Any, x: Any, count: Any, out: Any) -> Any:
     """Transpose 16 x 16 floats of `x` into `out`. Past `count` rows, the last one is read again."""
     halves = [[lane // 2 + start + lane % 2 * LANES for lane in range(LANES)] for start in (0, LANES // 2)]

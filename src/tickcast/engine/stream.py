@@ -58,7 +58,7 @@ class Stream:
     """One series, with its state carried from row to row.
 
     Separate streams are safe on separate threads. A call that is refused leaves the state as it was.
-    A stream may be passed to a Numba function, which can call `stream.step(row, future, out)`.
+    A stream may be passed to a Numba function, which can call `step` and `forecast` with an `out`.
     """
 
     _numba_type_ = STREAM_TYPE
@@ -94,8 +94,9 @@ class Stream:
         shapes = self._runner.shapes
         if not (fits(row, shapes.row) and fits(future, shapes.future)):
             row, future = as_floats("row", row, **self._row), as_floats("future", future, **self._future)
-        out = np.empty(shapes.out, np.float32) if out is None else out
-        if not fits(out, shapes.out):
+        if out is None:
+            out = np.empty(shapes.out, np.float32)
+        elif not fits(out, shapes.out):
             as_output(out, **self._out)
         self._advance(row, 1, future, 1, out, None)
         return out
@@ -105,8 +106,9 @@ class Stream:
         shapes = self._runner.shapes
         if not fits(future, shapes.future):
             future = as_floats("future", future, **self._future)
-        out = np.empty(shapes.out, np.float32) if out is None else out
-        if not fits(out, shapes.out):
+        if out is None:
+            out = np.empty(shapes.out, np.float32)
+        elif not fits(out, shapes.out):
             as_output(out, **self._out)
         self._advance(None, 0, future, 1, out, None)
         return out

@@ -18,6 +18,7 @@ class State(Struct):
     """All that the network keeps of a series."""
 
     floats: F32  # one block, which holds every array here and in `memory`
+    size: int  # of `floats`
     contexts: F32  # [3, width]
     hidden: F32  # [layers, width]
     cell: F32  # [layers, width]
