@@ -10,6 +10,8 @@ from tickcast.engine.rows import Buffer, Rows, below, beside, filled, rows, tran
 from tickcast.engine.tiles import over_rows
 from tickcast.engine.vector import LANES, fma, keep
 
+_SINGLY = 3  # rows up to which moving their keys one by one beats a transpose
+
 
 class Attention(Struct):
     """Heads have their own queries and keys, and share the values."""
@@ -45,6 +47,18 @@ class Scores(Struct):
 
 
 @kernel
+def _write_keys(count: int, layer: Attention, source: Rows, keys: Rows) -> None:
+    """Up to 16 rows of keys, as columns. More than `_SINGLY` fill all 16, with copies of the last."""
+    if count > _SINGLY:
+        for key in range(0, layer.key_width, LANES):
+            transpose(beside(source, key), count, below(keys, key))
+        return
+    for row in range(count):
+        for key in range(layer.key_width):
+            keys.data[key * keys.stride + row] = source.data[row * source.stride + key]
+
+
+@kernel
 def remember(count: int, layer: Attention, memory: Memory, key_value: Rows) -> None:
     """Put `count` encoder rows in the place of the oldest."""
     width, row = layer.value_width, 0
@@ -52,12 +66,7 @@ def remember(count: int, layer: Attention, memory: Memory, key_value: Rows) -> N
         slot, source = memory.seen % layer.lookback, below(key_value, row)
         keys = rows(shifted(memory.keys, slot), layer.slots)
         taken = LANES if min(count - row, layer.lookback - slot) >= LANES else 1
-        if taken == LANES:
-            for key in range(0, layer.key_width, LANES):
-                transpose(beside(source, key), LANES, below(keys, key))
-        else:
-            for key in range(layer.key_width):
-                keys.data[key * keys.stride] = source.data[key]
+        _write_keys(taken, layer, source, keys)
         copy(taken, beside(source, layer.key_width), width, below(rows(memory.values, width), slot))
         memory.seen += taken
         row += taken
@@ -103,8 +112,7 @@ def attend(layer: Attention, query: Rows, key_value: Rows, memory: Memory, work:
     """Attend from one origin's decoder rows to `memory` and to themselves."""
     count, own_keys = layer.horizon, rows(work.own_keys, layer.steps)
     for step in range(0, layer.steps, LANES):
-        for key in range(0, layer.key_width, LANES):
-            transpose(beside(below(key_value, step), key), count - step, beside(below(own_keys, key), step))
+        _write_keys(count - step, layer, below(key_value, step), beside(own_keys, step))
     values, scores, weights = beside(key_value, layer.key_width), view(work.head), view(work.weights)
     _attend(
         count,

@@ -20,18 +20,18 @@ from tickcast.engine.vector import LANES, VectorType
 Shapes = Sequence[tuple[int, int]]  # rows and groups of lanes; widest first, then tallest
 
 STRIP = 4 * LANES  # outputs whose weights lie together
-_FEW = 20  # rows, times their parts, up to which `over_short_rows` pays
 
 # The sums of a product's tile must stay in registers, beside its operands.
 _PRODUCT_SHAPES: Shapes
 _HEIGHTS: Sequence[int]  # of tiles that go along whole rows
+_FEW: int  # rows, times their parts, up to which `over_short_rows` pays
 if PATH == "avx512-vnni":
-    MAX_SUMS, _HEIGHTS = 24, (5, 3, 1)
+    MAX_SUMS, _HEIGHTS, _FEW = 24, (5, 3, 1), 20
     _PRODUCT_SHAPES = [(height, 4) for height in (6, 4, 3, 2, 1)]
     _PRODUCT_SHAPES += [(height, groups) for groups in (2, 1) for height in (10, 3, 1)]
 else:
-    MAX_SUMS, _HEIGHTS = 4, (2, 1)
-    _PRODUCT_SHAPES = ((1, 4), (4, 1), (2, 1), (1, 1))
+    MAX_SUMS, _HEIGHTS, _FEW = 4, (3, 2, 1), 4
+    _PRODUCT_SHAPES = ((1, 4), (4, 1), (3, 1), (2, 1), (1, 1))
 
 
 def _tiled(kind: Any, shape: tuple[int, int]) -> Any:
