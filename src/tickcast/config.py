@@ -1,5 +1,6 @@
 """Sizes, quantile levels and fit options. No heavy imports: the command line reads this."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import date
@@ -45,6 +46,11 @@ def check_options(options: Mapping[str, Any], *kinds: type) -> None:
     names = [f.name for kind in kinds for f in fields(kind)]
     for unknown in options.keys() - names:
         raise ConfigError(f"there is no option {unknown!r}; the options are {', '.join(names)}")
+
+
+def words(given: Any) -> tuple[str, ...]:
+    """A word or a path, or a list of them, as a tuple of text."""
+    return tuple(map(str, (given,) if isinstance(given, str | os.PathLike) else given))
 
 
 def check_size(name: str, value: Any, low: int, high: int) -> int:
@@ -149,11 +155,16 @@ class FitOptions:
 
     until: str | date | int | None = option(None, "Fit on data before this time only.")
     target: tuple[str, ...] = option((), f"{', '.join(MARKET_TARGETS)}, or panel columns. Default: price.")
-    horizon: int = option(10, "Steps to forecast.")
+    horizon: int | tuple[str, ...] = option(
+        10, "N steps, or a list such as 5m 1h close. Default: 10, or for ticks 100ms 1s 10s."
+    )
     lookback: int = option(60, "Bars that attention sees, and the warm-up.")
     levels: tuple[float, ...] = option(DEFAULT_LEVELS, "Quantile levels.")
     features: str = option("compact", "Market inputs: compact or wide.")
     calendar: str | None = option(None, "A pandas_market_calendars name, or none. Default: by symbol.")
+    events: tuple[str, ...] = option(
+        (), "Tables or .ics calendars of releases, or none. Default: US releases."
+    )
     validation: float = option(0.1, "The share of the span, at its end, that is held out.")
     hidden: int = option(32, "Hidden size.")
     layers: int = option(2, "LSTM layers.")
@@ -175,17 +186,23 @@ class FitOptions:
     progress: bool = option(True, "Show progress on stderr.")
 
     def __post_init__(self) -> None:
-        target = (self.target,) if isinstance(self.target, str) else tuple(self.target)
-        object.__setattr__(self, "target", target)
+        for name in ("target", "events"):
+            object.__setattr__(self, name, words(getattr(self, name)))
+        if isinstance(self.horizon, str | list | tuple):
+            steps = words(self.horizon)
+            count = len(steps) == 1 and steps[0].isdecimal()
+            object.__setattr__(self, "horizon", int(steps[0]) if count else steps)
+        if len(set(self.target)) < len(self.target):
+            raise ConfigError(f"a target is named twice in {' '.join(self.target)}")
         object.__setattr__(self, "levels", check_levels(tuple(self.levels)))
         for name, size in _NETWORK_SIZES.items():
-            check_size(name, getattr(self, name), *SIZE_LIMITS[size])
+            check_size(name, self.network_sizes[size], *SIZE_LIMITS[size])
         check_size("batch_size", self.batch_size, 1, 1 << 20)
         check_size("patience", self.patience, 1, 1 << 30)
         check_size("seed", self.seed, 0, (1 << 32) - 1)
         if self.max_steps is not None:
             check_size("max_steps", self.max_steps, 1, 1 << 40)
-        if self.horizon**2 * len(self.levels) > MAX_WAITING:
+        if self.steps**2 * len(self.levels) > MAX_WAITING:
             raise ConfigError(f"horizon squared, times the number of levels, must be at most {MAX_WAITING:,}")
         for name, valid, rule in (
             ("features", self.features in ("compact", "wide"), "compact or wide"),
@@ -200,6 +217,11 @@ class FitOptions:
                 raise ConfigError(f"{name} must be {rule}, not {getattr(self, name)!r}")
 
     @property
+    def steps(self) -> int:
+        """How many steps `horizon` names."""
+        return len(self.horizon) if isinstance(self.horizon, tuple) else self.horizon
+
+    @property
     def time_limit(self) -> float:
         """Seconds that the fit may take. A step count alone sets none, so that it repeats exactly."""
         return self.max_time or (float("inf") if self.max_steps else 300.0)
@@ -208,7 +230,7 @@ class FitOptions:
     def network_sizes(self) -> dict[str, Any]:
         """The fields of `TFTConfig` that these options set."""
         sizes = {size: getattr(self, name) for name, size in _NETWORK_SIZES.items()}
-        return sizes | {"dropout": self.dropout, "levels": self.levels}
+        return sizes | {"prediction_horizon": self.steps, "dropout": self.dropout, "levels": self.levels}
 
 
 _NETWORK_SIZES = {

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -19,6 +20,7 @@ AnySeries = Annotated[
 ]
 Ray = Annotated[str | None, typer.Option(metavar="[ADDRESS]", help="Run on Ray: a local one, or at ADDRESS.")]
 
+_STEP = re.compile(r"(\d+[a-z]*,?|close,?)+")
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 
 
@@ -31,7 +33,7 @@ def flags(**groups: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         own = {name: p for name, p in inspect.signature(command).parameters.items() if name not in groups}
         added = {
-            field.name: (group, field, get_type_hints(kind)[field.name])
+            field.name: (group, field, _listed(get_type_hints(kind)[field.name]))
             for group, kind in groups.items()
             for field in fields(kind)
             if field.name not in own
@@ -51,6 +53,11 @@ def flags(**groups: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return wrapper
 
     return decorate
+
+
+def _listed(hint: Any) -> Any:
+    """The tuple among the types of a union, if it has one: the command line then takes a list."""
+    return next((kind for kind in get_args(hint) if get_origin(kind) is tuple), hint)
 
 
 def _parameter(group: str, field: Field[Any], hint: Any) -> inspect.Parameter:
@@ -76,12 +83,14 @@ def _items(name: str, values: list[str], hint: Any) -> tuple[Any, ...]:
 
 def respell(arguments: list[str], *groups: type) -> list[str]:
     """Rewrite what Typer cannot parse: `--target a b` as `--target a --target b`, and a bare `--ray`."""
-    lists = {f"--{f.name}" for kind in groups for f in fields(kind) if get_origin(f.type) is tuple}
+    lists = {f"--{f.name}" for kind in groups for f in fields(kind) if get_origin(_listed(f.type)) is tuple}
     result: list[str] = []
     current = None
     for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
         if argument.startswith("-"):
             current = argument if argument in (*lists, "--history") else None
+        elif current == "--horizon" and not _STEP.fullmatch(argument):  # DATA may follow
+            current = None
         elif current and result[-1] != current:
             result.append(current)
         result.append("--ray=local" if argument == "--ray" and following.startswith("-") else argument)

@@ -59,7 +59,7 @@ def check_bar_size(featurizer: Featurizer, name: str, stamps: I64) -> None:
 
 @dataclass
 class Rejections:
-    """Counts the rows that a batch passes over, as a stream does. Many, or bars of another size, are an error."""
+    """Counts the rows that a batch passes over, as a stream does. Many, or another bar size, is an error."""
 
     featurizer: Featurizer
     count: int = 0

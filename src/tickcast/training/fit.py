@@ -73,7 +73,7 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
             frame, lag, read = loaded.frame, loaded.day_lag, replace(read, tz=loaded.zone)
         kind, until = kind_of(frame), None if fitting.until is None else parse_bound(frame, fitting.until)
         frame = before(frame, until)
-        check_room(len(frame), *kind.least_inputs, fitting.horizon, 1)
+        check_room(len(frame), *kind.least_inputs, fitting.steps, 1)
         frames, size = usable_rows(kind, frame, until, fitting.lookback, lag, read.known)
         stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
         split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
