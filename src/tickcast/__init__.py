@@ -18,6 +18,7 @@ _MODULES = {
     "model.loss": ("quantile_loss",),
     "model.tft": ("TemporalFusionTransformer",),
     "forecaster.forecaster": ("Forecaster", "load"),
+    "risk.distribution": ("Distribution",),
     "training.fit": ("fit",),
     "training.tune": ("tune",),
     "evaluation.backtest": ("backtest",),

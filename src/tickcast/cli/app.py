@@ -10,11 +10,15 @@ import typer
 from tickcast import __version__
 from tickcast.cli.flags import respell
 from tickcast.cli.output import check_stdout, standard_streams
+from tickcast.cli.risk import BookOptions
 from tickcast.config import FitOptions
 from tickcast.data.options import ReadOptions
 from tickcast.errors import TickcastError
 
-COMMANDS = ("demo", "bars", "fit", "predict", "backtest", "stream", "export", "tune", "inspect", "bench")
+COMMANDS = (
+    *("demo", "bars", "fit", "predict", "risk", "touch", "backtest"),
+    *("stream", "export", "tune", "inspect", "bench"),
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _name in COMMANDS:
@@ -45,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with standard_streams(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-            app(respell(arguments, FitOptions, ReadOptions), prog_name="tickcast")
+            app(respell(arguments, FitOptions, ReadOptions, BookOptions), prog_name="tickcast")
     except BrokenPipeError:
         pass  # the reader has seen enough
     except (TickcastError, OSError) as error:

@@ -8,7 +8,7 @@ import polars as pl
 
 from tickcast.data.frames import UTC
 from tickcast.data.options import DAY, HOUR, is_step
-from tickcast.data.schedule import CLOSURE
+from tickcast.features.clock import is_closure
 
 BASIS_POINTS = 1e4
 PRICE_TARGETS = ("price", "low", "high")
@@ -97,7 +97,7 @@ class BacktestSeries:
 
     def is_closure(self, gap: np.ndarray) -> np.ndarray:
         """Whether intraday bars this many nanoseconds apart have a closure between them."""
-        return (gap - self.interval > CLOSURE) & (self.interval < DAY)
+        return is_closure(gap, self.interval) & (self.interval < DAY)
 
     def beyond_closure(self, rows: np.ndarray) -> np.ndarray:
         """[n, H] whether a scheduled closure lies between the origin and the step."""

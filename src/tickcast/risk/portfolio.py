@@ -14,7 +14,9 @@ import numpy as np
 
 from tickcast.compiled.jit import entry, inline, kernel
 from tickcast.compiled.struct import F64, I64, Struct, shifted
-from tickcast.data.schedule import CLOSURE, count_until
+from tickcast.data.options import DAY
+from tickcast.data.schedule import count_until
+from tickcast.features.clock import is_closure
 from tickcast.risk.correlation import NEVER, POINTS, Correlations, correlate, cross_terms, slot_of
 from tickcast.risk.forecasts import order_steps
 from tickcast.risk.measures import WIDTH
@@ -84,11 +86,6 @@ class Portfolio(Struct):
     gross: F64  # [step]: the sum of |w|
     moving: I64  # [step]: how many positions can move by then
     written: int  # rows of the results
-
-
-@inline
-def _is_closure(portfolio: Portfolio, gap: int) -> bool:
-    return gap - portfolio.interval > max(CLOSURE, 4 * portfolio.interval)
 
 
 @kernel
@@ -229,7 +226,8 @@ def _take(portfolio: Portfolio, bars: Bars, row: int) -> None:
     series, origin = bars.series[row], bars.origin[row]
     own, rolled = series * steps, bars.contract[row] != latest.contract[series]
     doubtful = bars.suspect[row] or latest.suspect[series]
-    if rolled or doubtful or _is_closure(portfolio, origin - latest.origin[series]):
+    closed = portfolio.interval < DAY and is_closure(origin - latest.origin[series], portfolio.interval)
+    if rolled or doubtful or closed:
         correlations.broken_at[series] = origin
     elif latest.scale[own] > 0:
         correlations.path[series] += (bars.last[row] - latest.price[series]) / latest.scale[own]
