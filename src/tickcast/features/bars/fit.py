@@ -19,6 +19,7 @@ from tickcast.features.series import SeriesRows
 
 _RECENT = 2 * 366 * DAY  # intraday habits change, so older bars do not shape a profile
 _TYPICAL_CLOSURES = np.array([HOUR, 17 * HOUR, 49 * HOUR])
+_PRIOR_VARIANCES = np.array([0, 0.1, 0.3, 1]) ** 2  # of a slot's log profile about that of its neighbours
 _GAP_PRIOR = 0.2  # variance over a closure, per missing bar, until some have been seen
 _GAP_PRIOR_WEIGHT = 2
 
@@ -83,7 +84,7 @@ def _slot_means(values: F64, slot: I64, slots: int) -> tuple[F64, F64]:
 
 
 def _day_profile(relative: F64, slot: I64, slots: int) -> F64:
-    """The usual value at each time of day: smooth, but for spikes that noise cannot explain."""
+    """The usual value at each time of day: broad to fine, each detail as far as it stands out of noise."""
     mean, count = _slot_means(relative, slot, slots)
     traded = np.flatnonzero(count)
     if len(traded) < 2 or not relative.any():
@@ -91,11 +92,28 @@ def _day_profile(relative: F64, slot: I64, slots: int) -> F64:
     logs = np.log(mean[traded].clip(0.02))
     reach = max(slots // 200, 1) if slots > 100 else 0
     # The median keeps the edges at an open or a close, which a mean would blur.
-    smooth = median_filter(logs, 2 * reach + 1, mode="nearest")
-    noise = np.mean((relative / mean[slot].clip(0.02) - 1) ** 2) / count[traded]
-    spike = logs - smooth
-    kept = spike * (1 - 2.5 * noise / np.maximum(spike**2, 1e-12)).clip(0)
-    return np.exp(np.interp(np.arange(slots), traded, smooth + kept))
+    broad, narrow = (median_filter(logs, 2 * r + 1, mode="nearest") for r in (5 * reach, reach))
+    # Scatter about each slot's own mean would vanish with only a bar or two in a slot.
+    scatter = relative / np.exp(np.interp(np.arange(slots), traded, narrow))[slot]
+    noise = scatter.var() / scatter.mean() ** 2 / count[traded]
+    profile = np.full(len(logs), np.median(logs))
+    for finer, width in ((broad, 10 * reach + 1), (narrow, 2 * reach + 1), (logs, 1)):
+        # A median of several is as noisy as a mean of 2 / pi as many.
+        profile += _shrunk(finer - profile, noise / max(width * 2 / np.pi, 1))
+    return np.exp(np.interp(np.arange(slots), traded, profile))
+
+
+def _shrunk(logs: F64, noise: F64) -> F64:
+    """The posterior means of log ratios, under a mixture of normal priors whose weights are fitted by EM."""
+    normal = 3 * np.expm1(logs / 3)  # the cube root of a mean of sizes is close to normal, and its log is not
+    variances = _PRIOR_VARIANCES + noise[:, None] + 1e-12
+    exponents = -0.5 * (normal[:, None] ** 2 / variances + np.log(variances))
+    likelihood, weights = np.exp(exponents - exponents.max(1, keepdims=True)), np.ones(len(_PRIOR_VARIANCES))
+    for _ in range(30):
+        posterior = likelihood * weights
+        posterior /= posterior.sum(1, keepdims=True)
+        weights = posterior.mean(0) + 1e-4
+    return logs * (posterior * _PRIOR_VARIANCES / variances).sum(1)
 
 
 def _weekday_profile(relative: F64, week_slot: I64, half: I64, slots: int) -> F64:
