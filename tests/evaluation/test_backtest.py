@@ -12,6 +12,8 @@ from tickcast.errors import TickcastWarning
 from tickcast.evaluation import fold
 from tickcast.evaluation.baselines import boosting
 from tickcast.evaluation.fold import score_fold
+from tickcast.live.lines import format_update
+from tickcast.live.messages import Update
 
 TINY = {"max_steps": 3, "hidden": 8, "horizon": 3, "lookback": 12, "progress": False}
 
@@ -180,3 +182,31 @@ def test_a_long_horizon_compares_fp32_on_the_first_origins(bars, model, result, 
     assert "fp32" not in found.scores
     assert list(found.int8_against_fp32.by_series) == ["ES"]
     assert 0 < abs(found.int8_against_fp32.skill) < 0.002
+
+
+def test_a_stream_s_log_is_scored_as_its_table_is(few, model, tmp_path):
+    lines = [b'{"series":"ES","status":"not_ready","quantiles":null}\n']
+    for run in model.forecasts(few, "2025-01-24"):
+        for origin, times, quantiles in zip(run.origin.tolist(), run.times, run.quantiles, strict=True):
+            lines.append(
+                format_update(Update("ES", None, origin, origin, "ok", times, model.levels, quantiles))
+            )
+    log = tmp_path / "stream.log"
+    log.write_bytes(b"".join([*lines, *lines[-9:], lines[-1][:50]]))  # a restart, and a line half written
+    assert tc.backtest(few, model, "2025-01-24", against=log).skill["yours"].skill == 0
+    log.write_bytes(b"".join([*lines[:3], b"oops\n"]))
+    with pytest.raises(tc.DataError, match=r"line 4 of .* is not JSON"):
+        tc.backtest(few, model, "2025-01-24", against=log)
+
+
+def test_bad_prints_neither_break_nor_skew_the_scores_or_the_var(few, model):
+    row, prices = pl.int_range(pl.len()), pl.col("open", "high", "low", "close")
+    dirty = few.with_columns(prices * pl.when(row == 4000).then(10).when(row == 4400).then(0).otherwise(1))
+    clean = tc.backtest(few, model, "2025-01-23", positions={"ES": 1})
+    with pytest.warns(TickcastWarning) as caught:
+        found = tc.backtest(dirty, model, "2025-01-23", positions={"ES": 1})
+    assert any("suspect" in str(warning.message) for warning in caught)
+    assert found.origins == clean.origins - 2
+    for name, scores in clean.scores.items():
+        assert found.scores[name].pinball == pytest.approx(scores.pinball, rel=0.01)
+    assert found.risk[0].worst[0].loss == clean.risk[0].worst[0].loss

@@ -57,7 +57,7 @@ def test_a_browser_shows_the_verdict_first_and_names_as_text(report, tmp_path):
         pytest.skip("Chromium is not on PATH")
     result, path = report
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    flags += "disable-component-update disable-sync dump-dom window-size=1200,900"
+    flags += "disable-component-update disable-sync dump-dom window-size=1200,1600"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     files = [
         f"--user-data-dir={tmp_path / 'profile'}",

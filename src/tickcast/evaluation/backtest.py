@@ -2,23 +2,27 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tickcast.config import FitOptions, check_options, check_size, pick
-from tickcast.data.frames import before, parse_bound, stamps_of
+from tickcast.config import FitOptions, check_options, check_size, pick, words
+from tickcast.data.frames import before, is_market, parse_bound, spans, stamps_of
 from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.read import load as load_data
-from tickcast.errors import ConfigError, DataError, TickcastWarning
+from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 from tickcast.evaluation.baselines.given import Given, read_forecasts
+from tickcast.evaluation.book import Realised, backtest_book, realise
 from tickcast.evaluation.fold import FoldResult, score_fold
 from tickcast.evaluation.result import Backtest
 from tickcast.evaluation.summary import Summary, summarize
 from tickcast.files import PathLike
 from tickcast.forecaster.forecaster import Forecaster, Time, load
+from tickcast.risk.adapter import require_price
+from tickcast.risk.positions import Positions, read_positions
 from tickcast.training.jobs import run_jobs
 
 DEFAULT_FOLDS = 3
@@ -37,6 +41,7 @@ def backtest(
     *,
     until: Time = None,
     against: Any = None,
+    positions: Any = None,
     **options: Any,
 ) -> Backtest:
     """Scores forecasts of unseen origins against baselines, and checks their coverage.
@@ -44,7 +49,9 @@ def backtest(
     With `model`, a fitted model or its file, the origins from `since` on are scored, but never
     those that it was fitted on. Without it, the span from `since` on (by default the last 30%)
     is cut into `folds` parts (by default 3), and a model is fitted on all that precedes each.
-    No data from `until` on is used. `against` is a table like `predict`'s, scored as one more baseline.
+    No data from `until` on is used. `against` is a table like `predict`'s or a stream's log, scored as one
+    more baseline. With `positions`, as `risk` takes them, their VaR and shortfall are tested too. Each
+    target of a joint model is scored, or those that `target` names.
     `ray` is the address of a Ray cluster to run the folds on, or "local". `options` are those of
     `fit` and `read`; `max_time` is per fold.
     """
@@ -59,30 +66,70 @@ def backtest(
         check_size("folds", folds := DEFAULT_FOLDS if folds is None else folds, 1, MAX_FOLDS)
         fitted = load(settings.init) if settings.init else None
     else:
+        targets = words(fitting.pop("target", ()))
         given = {"folds": None if folds == 1 else folds, "ray": ray, **fitting, "progress": None}
         if unused := [name for name, value in given.items() if value is not None]:
             raise ConfigError(f"{', '.join(unused)} cannot be used with a fitted model, only with refits")
         fitted = model if isinstance(model, Forecaster) else load(model)
-    frame = fitted.read(data, **reading) if fitted else load_data(data, read_options, settings.target).frame
+        if unknown := [name for name in targets if name not in fitted.targets]:
+            raise ConfigError(f"the model forecasts {listed(fitted.targets)}, not {listed(unknown)}")
+    book = None if positions is None else read_positions(positions, reading.get("tz"))
+    if fitted:
+        frame, forecast, levels = fitted.read(data, **reading), fitted.targets, fitted.levels
+    else:
+        loaded = load_data(data, read_options, settings.target)
+        frame, reading, levels = loaded.frame, reading | {"tz": loaded.zone}, settings.levels
+        forecast = (settings.target or ("price",)) if is_market(frame) else ("column",)
     frame, start = before(frame, until), None if since is None else parse_bound(frame, since)
-    yours = None if against is None else read_forecasts(against, (fitted or settings).levels)
+    if book:
+        require_price(forecast)
+        book.require(spans(frame))
+    scored = forecast if model is None else targets or forecast
+    test = _Test(scored, None if against is None else read_forecasts(against, levels, forecast, scored), book)
     if fitted and model is not None:
-        result = _saved(frame, fitted, start, yours)
+        result = _saved(frame, fitted, start, test)
     else:
         starts = _fold_starts(frame, start, folds or DEFAULT_FOLDS)
         if fitted and fitted.until > starts[0]:
             raise ConfigError(f"the init model was fitted up to {format_time(fitted.until)}, inside the test")
         jobs = [
-            _Fold(f"fold {number} of {folds}", frame, first, stop, reading | fitting, yours)
+            _Fold(f"fold {number} of {folds}", frame, first, stop, reading | fitting, test)
             for number, (first, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
         ]
-        result = summarize(run_jobs(_run_fold, jobs, ray=ray))
-    for note in result.notes:
+        result = test.summarize(run_jobs(_run_fold, jobs, ray=ray, device=settings.device))
+    for note in dict.fromkeys(note for part in (result, *result.other_targets) for note in part.notes):
         warnings.warn(note, TickcastWarning, stacklevel=2)
     return Backtest(**vars(result))
 
 
-def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, yours: Given | None) -> Summary:
+@dataclass(frozen=True)
+class _Scored:
+    """How one model did."""
+
+    targets: list[FoldResult]
+    book: list[Realised]
+
+
+@dataclass(frozen=True)
+class _Test:
+    """What each model is scored on."""
+
+    targets: tuple[str, ...]
+    yours: Given | None
+    positions: Positions | None
+
+    def score(self, model: Forecaster, frame: pl.DataFrame, since: int, stop: int | None = None) -> _Scored:
+        results = [score_fold(model, frame, since, stop, target=t, yours=self.yours) for t in self.targets]
+        return _Scored(results, realise(model, frame, self.positions, since, stop) if self.positions else [])
+
+    def summarize(self, folds: Sequence[_Scored], notes: Sequence[str] = ()) -> Summary:
+        first, *others = zip(*(fold.targets for fold in folds), strict=True)
+        parts = [part for fold in folds for part in fold.book]
+        risk = backtest_book(parts, self.positions) if self.positions else []
+        return summarize(first, notes, risk, [summarize(other) for other in others])
+
+
+def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, test: _Test) -> Summary:
     stamps, notes = np.unique(stamps_of(frame)), []
     start = model.until if since is None else max(since, model.until)
     if stamps[-1] < model.until:
@@ -99,7 +146,7 @@ def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, yours: Giv
             )
     elif since < start:
         notes.append(f"Origins before {format_time(start)} are left out: the model was fitted on them.")
-    return summarize([score_fold(model, frame, start, yours=yours)], notes)
+    return test.summarize([test.score(model, frame, start)], notes)
 
 
 @dataclass(frozen=True)
@@ -109,7 +156,7 @@ class _Fold:
     since: int
     stop: int | None
     options: dict[str, Any]
-    yours: Given | None
+    test: _Test
 
 
 def _fold_starts(frame: pl.DataFrame, since: int | None, folds: int) -> list[int]:
@@ -126,7 +173,7 @@ def _fold_starts(frame: pl.DataFrame, since: int | None, folds: int) -> list[int
     return starts
 
 
-def _run_fold(fold: _Fold) -> FoldResult:
+def _run_fold(fold: _Fold) -> _Scored:
     from tickcast.training.fit import fit  # torch is not needed to score an INT8-only model
     from tickcast.training.loop import INTERRUPTED
 
@@ -135,4 +182,4 @@ def _run_fold(fold: _Fold) -> FoldResult:
     model = fit(fold.frame, until=fold.since, **fold.options)
     if model.training.stopped == INTERRUPTED:  # a fit keeps its best weights, but a backtest must not go on
         raise KeyboardInterrupt
-    return score_fold(model, fold.frame, fold.since, fold.stop, yours=fold.yours)
+    return fold.test.score(model, fold.frame, fold.since, fold.stop)

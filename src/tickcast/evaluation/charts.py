@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tickcast.evaluation.fans import Fan
 from tickcast.evaluation.scores import nearest, percent
+from tickcast.evaluation.series import PRICE_TARGETS
 
 INK, MUTED, GRID = "#1d2733", "#667385", "#e6eaf0"
 BLUE, ORANGE = "#2563b8", "#d9622b"
@@ -61,12 +62,13 @@ def draw_fan(
     fan: Fan, levels: Sequence[float], target: str, width: float = 5.2, height: float = 3.1
 ) -> Chart:
     """A forecast's bands, with the bars before it and the outcomes that are known."""
-    label = {"volatility": "volatility, bp", "column": "value", "volume": "volume"}.get(target, "price")
-    chart, axes = canvas("bars from the origin", label, width, height)
-    grid, steps = np.asarray(levels), np.arange(len(fan.outcome) + 1)
+    label = {"volatility": "volatility, bp", "column": "value"}.get(target, target.replace("_", " "))
+    chart, axes = canvas("bars from the origin", "price" if target in PRICE_TARGETS else label, width, height)
+    order = np.argsort(fan.bars_ahead, kind="stable")  # the close may come before other steps
+    grid, steps = np.asarray(levels), np.r_[0, np.take(fan.bars_ahead, order)]
     # Volatility adds up from nothing; every other target goes on from its last value.
     start = 0.0 if target == "volatility" else fan.history[-1]
-    quantiles = np.vstack([np.full(len(grid), start), fan.quantiles])
+    quantiles = np.vstack([np.full(len(grid), start), np.take(fan.quantiles, order, 0)])
     bands = dict.fromkeys((nearest(grid, tail), nearest(grid, 1 - tail)) for tail in _FAN_TAILS)
     for depth, (low, high) in enumerate(pair for pair in bands if pair[0] < pair[1]):
         shade = matplotlib.colormaps["Blues"](0.12 + 0.13 * depth)
@@ -77,7 +79,7 @@ def draw_fan(
     if not np.isnan(fan.outcome).all():
         axes.plot(
             steps,
-            [start, *fan.outcome],
+            [start, *np.take(fan.outcome, order)],
             ".-",
             color=ORANGE,
             lw=1.2,

@@ -21,25 +21,28 @@ class Fan:
     history: list[float]  # up to the origin
     quantiles: list[list[float]]  # [H, Q]
     outcome: list[float]  # [H], NaN where not known
+    bars_ahead: list[int]  # [H]
 
 
 def fan_at(series: BacktestSeries, row: int, known_at: int, quantiles: np.ndarray) -> Fan:
     """The forecast `quantiles`, [H, Q] in score units, that was made at `row` of the series."""
-    outcome = series.outcome[row]
-    recent = slice(max(row + 1 - _HISTORY_HORIZONS * len(outcome), 0), row + 1)
+    outcome, ahead = series.outcome[row], series.bars_ahead(row)
+    recent = slice(max(row + 1 - max(_HISTORY_HORIZONS * len(outcome), ahead.max()), 0), row + 1)
     if series.target in PRICE_TARGETS:
         # Chained from returns, so that a roll does not look like a move.
         path = np.cumsum(series.observed[recent])
         history, quantiles, outcome = (
             to_price(values, series.last[row]) for values in (path - path[-1], quantiles, outcome)
         )
+    elif series.target == "cumulative_volume":
+        history = (path := np.cumsum(series.observed[recent])) - path[-1]
     else:
         history = (
             np.abs(series.observed[recent]) if series.target == "volatility" else series.observed[recent]
         )
     origin = series.origin[row]
     times = format_time(origin), format_time(origin if is_step(origin) else known_at)
-    return Fan(series.name, *times, history.tolist(), quantiles.tolist(), outcome.tolist())
+    return Fan(series.name, *times, history.tolist(), quantiles.tolist(), outcome.tolist(), ahead.tolist())
 
 
 @dataclass

@@ -17,7 +17,7 @@ from tickcast.evaluation.baselines.market import market_baselines
 from tickcast.evaluation.baselines.panel import panel_baselines
 from tickcast.evaluation.baselines.shape import Baseline
 from tickcast.evaluation.fans import Gallery
-from tickcast.evaluation.frames import backtest_series, for_scoring
+from tickcast.evaluation.frames import backtest_series, for_scoring, quantiles_of, until_resolved
 from tickcast.evaluation.score_table import FP32, MODEL, ScoreTable, merge, record
 from tickcast.evaluation.series import BacktestSeries, to_score_units
 from tickcast.forecaster.forecaster import Forecaster
@@ -39,6 +39,7 @@ class FoldResult:
     until: int
     target: str
     interval: int
+    offsets: tuple[int, ...]
     levels: np.ndarray
     table: ScoreTable
     with_fp32: ScoreTable | None  # the origins that FP32 forecast too
@@ -55,32 +56,34 @@ def score_fold(
     since: int,
     stop: int | None = None,
     *,
+    target: str | None = None,
     booster_rows: int = BOOSTER_ROWS,
     rivals: bool = True,
     yours: Given | None = None,
 ) -> FoldResult:
     """Scores the origins from `since` up to `stop`, exclusive. Baselines are fitted before `since`.
 
-    LightGBM learns from at most `booster_rows` origins. Without `rivals`, only the INT8 model is scored.
+    `target` is by default the first. LightGBM learns from at most `booster_rows` origins.
+    Without `rivals`, only the INT8 model is scored.
     """
     if since < model.until:
         raise DataError(f"the model was fitted on origins up to {format_time(model.until)}")
-    if stop is not None:  # keeps the bars that the last outcomes need
-        frame = frame.filter((stop <= STAMP).cum_sum().over("series") <= model.horizon + 1)
-    model = for_scoring(model)
+    model, frame, target = for_scoring(model), until_resolved(model, frame, stop), target or model.target
     levels, gallery = np.asarray(model.levels), Gallery()
     notes: list[str] = []
-    booster = fit_booster(model, frame, since, booster_rows, notes) if rivals else None
+    booster = fit_booster(model, frame, target, since, booster_rows, notes) if rivals else None
     with_fp32 = rivals and bool(model.weights)
     if not model.weights:
         notes.append("The model file holds INT8 weights only, so FP32 and the explanations are left out.")
     tables: list[ScoreTable] = []
+    suspect = 0
     for batch in batches(frame):
         usable = {
             series.name: series
-            for series in backtest_series(model, batch, since)
+            for series in backtest_series(model, batch, since, target)
             if _can_score(series, model)
         }
+        suspect += sum(_suspect_origins(series, stop) for series in usable.values())
         if usable:
             scorer = _Scorer(
                 model, batch.filter(pl.col("series").is_in(usable)), since, stop, usable, booster, yours
@@ -93,15 +96,20 @@ def score_fold(
         )
     table = merge(tables)
     notes += _left_out(frame, table, since, stop)
+    if suspect:
+        notes.append(f"Left out as suspect, for a far jump in price, size or time: {suspect:,} origins.")
     both = [part for part in tables if FP32 in part.totals]
     if 0 < len(both) < len(tables):
         notes.append("With so long a horizon, INT8 is compared with FP32 on the first origins only.")
-    explained = _explain(model, frame, table) if with_fp32 and stop is None else ([], [])
+    explained = (
+        _explain(model, frame, table) if with_fp32 and stop is None and target == model.target else ([], [])
+    )
     return FoldResult(
         model.checksum,
         model.until,
-        model.target,
+        target,
         model.interval,
+        model.pipeline.featurizer.offsets,
         levels,
         table,
         table if len(both) == len(tables) else merge(both) if both else None,
@@ -144,7 +152,10 @@ class _Scorer:
                 continue
             rows = rows[keep]
             ours = [
-                to_score_units(series.target, chunk.quantiles[keep], series.last[rows]) for chunk in chunks
+                to_score_units(
+                    series.target, quantiles_of(self.model, chunk, series.target)[keep], series.last[rows]
+                )
+                for chunk in chunks
             ]
             theirs = ((name, baseline(rows)) for name, baseline in baselines.items())
             table = record(series, rows, levels, chain(zip((MODEL, FP32), ours, strict=False), theirs))
@@ -162,11 +173,16 @@ class _Scorer:
     @cached_property
     def _features(self) -> dict[str, Features]:
         """The largest arrays of a backtest: made only once the simple baselines have freed theirs."""
-        return self.model.features(self.frame, self.since)
+        return self.model.features(self.frame, self.since, target=next(iter(self.by_name.values())).target)
 
 
 def _fp32_origins(wanted: int, horizon: int) -> int:
     return min(wanted, max(wanted * _FP32_STEPS // horizon, _LEAST_FP32_ORIGINS))
+
+
+def _suspect_origins(series: BacktestSeries, stop: int | None) -> int:
+    end = series.origin.searchsorted(stop) if stop else None
+    return 0 if series.suspect is None else int(series.suspect[series.start : end].sum())
 
 
 def _can_score(series: BacktestSeries, model: Forecaster) -> bool:

@@ -9,7 +9,7 @@ from tickcast.data.options import format_time
 from tickcast.errors import DataError
 from tickcast.evaluation.charts import INK, Chart, draw_attention, draw_fan, draw_importance
 from tickcast.evaluation.fans import fan_at
-from tickcast.evaluation.frames import backtest_series
+from tickcast.evaluation.frames import backtest_series, quantiles_of, until_resolved
 from tickcast.evaluation.series import to_score_units
 from tickcast.forecaster.forecaster import Forecaster, Time
 
@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from tickcast.forecaster.explain import Explanation
 
 
-def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: Time = None) -> Chart:
+def fan_chart(
+    model: Forecaster, data: Any, series: str | None = None, origin: Time = None, target: str | None = None
+) -> Chart:
     """The forecast made at the last bar up to `origin`, with the bars before it and any known outcomes.
 
-    By default it is the latest forecast of the first series.
+    By default it is the latest forecast of the first series and target.
     """
     frame = model.read(data)
     series = frame["series"][0] if series is None else series
@@ -31,14 +33,16 @@ def fan_chart(model: Forecaster, data: Any, series: str | None = None, origin: T
     if seen.is_empty():
         raise DataError(f"the data has no bar of {series!r}" + ("" if origin is None else f" up to {origin}"))
     stamp = seen[-1]
-    bars = bars.head(len(seen) + model.horizon + 1)
+    bars = until_resolved(model, bars, stamp + 1)
     forecast = next(iter(model.forecasts(bars, since=stamp)), None)
     if forecast is None or forecast.origin[0] != stamp:
         raise DataError(f"the model has no forecast of {series!r} at {format_time(stamp)}")
-    own = next(backtest_series(model, bars, stamp))
-    quantiles = to_score_units(model.target, forecast.quantiles[:1], own.last[[own.start]])
+    own = next(backtest_series(model, bars, stamp, target))
+    quantiles = to_score_units(
+        own.target, quantiles_of(model, forecast, own.target)[:1], own.last[[own.start]]
+    )
     fan = fan_at(own, own.start, forecast.known_at[0], quantiles[0])
-    chart = draw_fan(fan, model.levels, model.target, width=8, height=4.2)
+    chart = draw_fan(fan, model.levels, own.target, width=8, height=4.2)
     chart.suptitle(
         f"{series}, forecast at {fan.known_at}{' UTC' * model.pipeline.dated}",
         color=INK,

@@ -1,10 +1,9 @@
-"""The HTML report: one page with its charts inside, no scripts, and nothing to fetch."""
+"""The HTML report of a backtest of bars or a panel."""
 
-import base64
 from collections.abc import Sequence
 
-import jinja2
 import numpy as np
+from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
@@ -13,6 +12,7 @@ from tickcast.data.options import STEP_PREFIX
 from tickcast.evaluation import charts
 from tickcast.evaluation.charts import BLUE, MUTED, Chart, canvas, legend
 from tickcast.evaluation.coverage import TOLERANCE
+from tickcast.evaluation.page import fill, page, series_title
 from tickcast.evaluation.score_table import MODEL
 from tickcast.evaluation.scores import percent
 from tickcast.evaluation.skill import LABELS, Skill, ratio
@@ -30,19 +30,17 @@ _ROLLING_BLOCKS = 5
 
 
 def render(result: Summary) -> str:
-    """The page for `result`."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tickcast.evaluation"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(show=_show, picture=_picture, level=percent)
+    """The page for `result`, with a section for each target."""
+    return page(result.series, {part.target: _section(part) for part in (result, *result.other_targets)})
+
+
+def _section(result: Summary) -> Markup:
     rivals = dict(list(result.skill.items())[:_RIVALS_DRAWN])
     steps, levels = np.arange(1, result.horizon + 1), np.array(result.levels)
     fans = [*result.fans, *filter(None, [result.worst])]
-    return environment.get_template("report.html").render(
+    return fill(
+        "report.html",
+        names=series_title(result.series),
         r=result,
         dated=_is_dated(result),
         labels=LABELS,
@@ -61,19 +59,6 @@ def render(result: Summary) -> str:
         importance=charts.draw_importance(result.importance) if result.importance else None,
         attention=charts.draw_attention(result.attention) if result.attention else None,
     )
-
-
-def _show(value: float, spec: str = "#,.4g") -> str:
-    if not np.isfinite(value):
-        return "n/a"
-    if spec == "p":
-        return "<0.001" if value < 0.001 else f"{value:.3f}"
-    return format(value, ",.0f" if spec.endswith("g") and abs(value) >= 1000 else spec)
-
-
-def _picture(chart: Chart) -> str:
-    """A chart as the address of an image. A browser runs nothing inside an image."""
-    return "data:image/svg+xml;base64," + base64.b64encode(chart.svg().encode()).decode()
 
 
 def _label(name: str) -> str:

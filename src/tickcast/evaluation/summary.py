@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tickcast import __version__
-from tickcast.data.options import format_interval, format_time
+from tickcast.data.options import format_interval, format_time, is_step
 from tickcast.evaluation.coverage import Calibration, calibration
 from tickcast.evaluation.fans import Fan
 from tickcast.evaluation.fold import FoldResult
@@ -17,8 +17,9 @@ from tickcast.evaluation.scores import band
 from tickcast.evaluation.series import unit_name
 from tickcast.evaluation.significance import time_blocks
 from tickcast.evaluation.skill import Scores, Skill, compare, ratio, score
-from tickcast.evaluation.value_at_risk import RiskTest
+from tickcast.evaluation.value_at_risk import RiskTest, describe
 from tickcast.evaluation.verdict import Verdict, judge
+from tickcast.features.steps import CLOSE
 
 _TIMELINE_POINTS = 150
 
@@ -57,6 +58,7 @@ class Summary:
     interval: str
     levels: list[float]
     horizon: int
+    steps: list[str]  # how far ahead each is, such as "30m" or "close", if they skip bars
     series: list[str]
     origins: int
     outcomes: int
@@ -72,11 +74,15 @@ class Summary:
     importance: list[dict[str, Any]]  # kind, input, weight
     attention: list[dict[str, Any]]  # lag, weight
     risk: list[RiskTest]  # of the portfolio and each position, if any were given
+    other_targets: list[Summary]  # of a joint model
     version: str = __version__
 
 
 def summarize(
-    folds: Sequence[FoldResult], notes: Sequence[str] = (), risk: Sequence[RiskTest] = ()
+    folds: Sequence[FoldResult],
+    notes: Sequence[str] = (),
+    risk: Sequence[RiskTest] = (),
+    others: Sequence[Summary] = (),
 ) -> Summary:
     """Pools the folds of a backtest, in order of time. The last one's model is the one explained."""
     table, latest = merge([fold.table for fold in folds]), folds[-1]
@@ -88,8 +94,10 @@ def summarize(
     strongest = next(iter(skills))
     coverage = calibration(table, levels, blocks, latest.target)
     findings = judge(skills, strongest, coverage, latest.target, latest.inputs)
+    lines = [f"{latest.target}: " * bool(others) + str(findings)]
+    lines += [*(f"{other.target}: {other.verdict}" for other in others), *map(describe, risk[:1])]
     return Summary(
-        verdict=str(findings),
+        verdict="\n".join(lines),
         findings=findings,
         notes=list(dict.fromkeys([*notes, *(note for fold in folds for note in fold.notes)])),
         target=latest.target,
@@ -97,6 +105,7 @@ def summarize(
         interval=format_interval(latest.interval),
         levels=levels.tolist(),
         horizon=horizon,
+        steps=_step_names(latest),
         series=table.origins["series"].unique(maintain_order=True).to_list(),
         origins=len(table.origins),
         outcomes=int(table.scored.sum()),
@@ -112,7 +121,16 @@ def summarize(
         importance=latest.importance,
         attention=latest.attention,
         risk=list(risk),
+        other_targets=list(others),
     )
+
+
+def _step_names(fold: FoldResult) -> list[str]:
+    if fold.offsets[-1] == len(fold.offsets):
+        return []
+    if is_step(fold.until):
+        return [str(offset) for offset in fold.offsets]
+    return [CLOSE if offset < 0 else format_interval(offset * fold.interval) for offset in fold.offsets]
 
 
 def _blocks(table: ScoreTable) -> np.ndarray:

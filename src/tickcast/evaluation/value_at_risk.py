@@ -91,6 +91,24 @@ def backtest_risk(figures: Figures, profit: np.ndarray, currency: str | None = N
     return RiskTest(figures.series, currency, tests, list(_worst(figures, np.where(scored, loss, -np.inf))))
 
 
+def describe(test: RiskTest) -> str:
+    """How the 1% VaR did, in a sentence or two."""
+    if not test.steps:
+        return f"The {test.series} had no risk with a known outcome, so its VaR is untested."
+    rates = (
+        f"{step.rates[RATES.index(BASEL_RATE)].breached:.2%} of the time at step {step.step}"
+        for step in test.steps
+    )
+    first = test.steps[0]
+    zone = (
+        "there is too little data to tell" if first.recent.zone == "unknown" else f"it is {first.recent.zone}"
+    )
+    return (
+        f"The {test.series}'s 1% VaR was breached {', '.join(rates)}. By the Basel traffic light over the "
+        f"last {first.recent.periods} periods of step {first.step}, {zone}."
+    )
+
+
 def traffic_light(exceptions: np.ndarray) -> TrafficLight:
     """The zone of independent boolean `exceptions`. Of 250, up to 4 are green and from 10 on are red."""
     periods, count = len(exceptions), int(exceptions.sum())

@@ -1,5 +1,7 @@
 """From what serving gives to what `risk/` takes, for whole histories and for streams alike."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tickcast.compiled.jit import entry
@@ -15,7 +17,12 @@ from tickcast.serving.pipeline import Pipeline
 
 def require_prices(pipeline: Pipeline) -> None:
     """Refuse a model that does not forecast the price of bars."""
-    if "price" not in (targets := pipeline.featurizer.targets):
+    require_price(pipeline.featurizer.targets)
+
+
+def require_price(targets: Sequence[str]) -> None:
+    """`require_prices`, for a model that is yet to be fitted."""
+    if "price" not in targets:
         raise ConfigError(
             f"risk and touch need a model of bars with the target price; this one forecasts {listed(targets)}"
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -89,9 +90,12 @@ class Figures:
 
     def since(self, start: int) -> Figures:
         """The origins at or after `start`."""
-        rows = slice(int(self.origin.searchsorted(start)), None)
-        arrays = ("origin", "known_at", "suspect", "times", "values")
-        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+        return self.between(start, np.iinfo(np.int64).max)
+
+    def between(self, start: int, stop: int) -> Figures:
+        """The origins from `start` up to `stop`, exclusive."""
+        rows = slice(*self.origin.searchsorted([start, stop]))
+        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
 
     def table(self) -> pl.DataFrame:
         """A row for each origin and step."""
@@ -106,6 +110,15 @@ class Figures:
             "suspect": self.suspect.repeat(steps),
         }
         return pl.DataFrame(columns)
+
+
+_ARRAYS = ("origin", "known_at", "suspect", "times", "values")
+
+
+def joined(parts: Sequence[Figures]) -> Figures:
+    """Successive parts of one series as one."""
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _ARRAYS}
+    return replace(parts[0], **arrays)
 
 
 def as_table(parts: Sequence[Figures]) -> pl.DataFrame:

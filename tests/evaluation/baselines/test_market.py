@@ -8,7 +8,7 @@ from scipy.stats import norm
 from support.backtests import START, make_series, scored_rows, seasonal_returns, steps_ahead
 from tickcast.data.options import DAY, HOUR, MINUTE, parse_time
 from tickcast.evaluation.baselines.market import _garch, market_baselines
-from tickcast.evaluation.baselines.profile import fit_profile
+from tickcast.evaluation.baselines.profile import Profile, fit_profile
 from tickcast.evaluation.scores import pinball
 from tickcast.evaluation.series import to_price
 
@@ -63,7 +63,21 @@ def test_garch_variances_are_those_of_arch():
     model = arch_model(returns, mean="Zero", o=1, dist="skewt", rescale=False)
     fitted = model.fit(last_obs=series.start, disp="off")
     expected = fitted.forecast(horizon=4, start=series.start).variance.to_numpy()
-    np.testing.assert_allclose(_garch(series, returns)[series.start :] ** 2, expected, rtol=1e-3)
+    found = _garch(series, Profile(np.ones(3000), np.ones((3000, 4)), np.empty(0)), returns)
+    np.testing.assert_allclose(found[series.start :] ** 2, expected.cumsum(1), rtol=1e-3)
+
+
+@pytest.mark.parametrize("target", ["price", "volume", "cumulative_volume"])
+def test_steps_that_skip_bars_get_the_forecasts_of_those_steps_among_all(target):
+    origin = (START + DAY * np.arange(40)[:, None] + 5 * MINUTE * np.arange(78)).ravel()
+    every = make_series(OBSERVED[target.split("_")[-1]][: len(origin)], target, horizon=20, origin=origin)
+    steps, rows = [2, 19], scored_rows(every)
+    given = {"offsets": (3, 20), "scheduled": np.unique(every.times)}
+    some = replace(every, times=every.times[:, steps], outcome=every.outcome[:, steps], **given)
+    expected = forecasts(every, rows)
+    for name, quantiles in forecasts(some, rows).items():
+        np.testing.assert_allclose(quantiles, expected[name][:, steps], rtol=1e-6)
+    np.testing.assert_array_equal(some.beyond_closure(rows), every.beyond_closure(rows)[:, steps])
 
 
 def test_rounded_quantiles_lie_on_the_tick_grid():

@@ -65,7 +65,7 @@ class _Sample:
 
 
 def fit_booster(
-    model: Forecaster, frame: pl.DataFrame, since: int, rows: int, notes: list[str]
+    model: Forecaster, frame: pl.DataFrame, target: str, since: int, rows: int, notes: list[str]
 ) -> Booster | None:
     """Fits on at most `rows` origins before `since`, of all series. If it cannot, `notes` gets the reason."""
     if not find_spec("lightgbm"):
@@ -77,8 +77,8 @@ def fit_booster(
     rng = np.random.default_rng(0)
     samples: list[list[_Sample]] = [[] for _ in groups]
     outcomes = []
-    for features, share in _training_features(model, past, since, rows):
-        known = np.where(features.times < since, features.standardized, np.nan)
+    for features, share in _training_features(model, past, target, since, rows):
+        known = np.where((features.times < since) & ~features.suspect[:, None], features.standardized, np.nan)
         picked = np.flatnonzero(rng.random(len(known)) < share)
         outcomes.append(known[picked])
         for steps, sample in zip(groups, samples, strict=True):
@@ -98,13 +98,13 @@ def fit_booster(
 
 
 def _training_features(
-    model: Forecaster, past: pl.DataFrame, since: int, rows: int
+    model: Forecaster, past: pl.DataFrame, target: str, since: int, rows: int
 ) -> Iterator[tuple[Features, float]]:
     """Each series' features before the test, and the share of its origins to learn from."""
     starts = [(batch, training_start(batch, since)) for batch in batches(past) if len(batch)]
     total = sum(len(batch.filter(start <= STAMP)) for batch, start in starts)
     for batch, start in starts:
-        for features in model.features(batch, since=start).values():
+        for features in model.features(batch, since=start, target=target).values():
             yield features, rows / total
 
 

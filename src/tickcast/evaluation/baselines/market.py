@@ -13,6 +13,7 @@ from tickcast.evaluation.baselines.shape import Baseline, shaped
 from tickcast.evaluation.series import (
     BASIS_POINTS,
     PRICE_TARGETS,
+    VOLUME_TARGETS,
     BacktestSeries,
     running_mean,
     to_price,
@@ -22,6 +23,7 @@ from tickcast.evaluation.series import (
 
 _HALF_LIVES = (8, 30, 150)  # bars
 _GARCH_ROWS = 100_000  # ample for six parameters
+_MOST_PERSISTENT = 1 - 1e-5  # so that the variance has a long-run level
 
 
 def market_baselines(series: BacktestSeries, levels: np.ndarray) -> dict[str, Baseline]:
@@ -33,21 +35,24 @@ def market_baselines(series: BacktestSeries, levels: np.ndarray) -> dict[str, Ba
     level = np.mean([running_mean(np.abs(adjusted), life) for life in _HALF_LIVES], axis=0) + 1e-3
     baselines = {
         "historical": shaped(series, levels),
-        "fhs": shaped(series, levels, scale=_reach(series, profile, level[:, None])),
+        "fhs": shaped(series, levels, scale=level[:, None] * _reach(series, profile)),
     }
     if series.target not in PRICE_TARGETS:
         baselines["har"] = shaped(series, levels, scale=_har(series, profile, np.abs(adjusted), level))
     elif series.tick:
         baselines["fhs_tick"] = _on_tick_grid(series, baselines["fhs"])
-    if series.target != "volume":
-        baselines["garch"] = shaped(series, levels, scale=_reach(series, profile, _garch(series, adjusted)))
+    if series.target not in VOLUME_TARGETS:
+        baselines["garch"] = shaped(series, levels, scale=_garch(series, profile, adjusted))
     return baselines
 
 
-def _reach(series: BacktestSeries, profile: Profile, level: np.ndarray | float) -> np.ndarray:
-    """[N, H] size of the outcome, given the adjusted size of the bars at each step."""
-    size = level * profile.ahead
-    return size if series.target == "volume" else np.sqrt(np.cumsum(size**2, axis=1))
+def _reach(series: BacktestSeries, profile: Profile) -> np.ndarray:
+    """[N, H] size of the outcome, if every bar has the size that the profile gives it."""
+    if series.target == "volume":
+        return profile.ahead
+    if series.target == "cumulative_volume":
+        return series.total(profile.ahead, profile.between)
+    return np.sqrt(series.total(profile.ahead**2, profile.between**2))
 
 
 def _on_tick_grid(series: BacktestSeries, baseline: Baseline) -> Baseline:
@@ -61,11 +66,11 @@ def _on_tick_grid(series: BacktestSeries, baseline: Baseline) -> Baseline:
     return rounded
 
 
-def _garch(series: BacktestSeries, returns: np.ndarray) -> np.ndarray:
-    """[N, H] volatility of each step's bar under a GJR-GARCH(1,1) fitted with skewed t errors."""
+def _garch(series: BacktestSeries, profile: Profile, returns: np.ndarray) -> np.ndarray:
+    """[N, H] volatility up to each step under a GJR-GARCH(1,1) fitted with skewed t errors."""
     training = returns[: series.start][-_GARCH_ROWS:]
     if not training.any():
-        return np.ones(series.outcome.shape)
+        return _reach(series, profile)
     if series.tick:
         # A t likelihood collapses on a heap of exact zeros, so fit on prices spread within their tick.
         tick = BASIS_POINTS * series.tick / series.last[: series.start][-_GARCH_ROWS:]
@@ -77,8 +82,11 @@ def _garch(series: BacktestSeries, returns: np.ndarray) -> np.ndarray:
     omega, alpha, gamma, beta = fitted[["omega", "alpha[1]", "gamma[1]", "beta[1]"]]
     shock = omega + (alpha + gamma * (returns < 0)) * returns**2
     following, _ = lfilter([1], [1, -beta], shock, zi=[beta * training.var()])
-    decay = min(alpha + gamma / 2 + beta, 1.0) ** np.arange(series.outcome.shape[1])
-    variance = following[:, None] * decay + omega * (np.cumsum(decay) - decay)
+    persistence = min(alpha + gamma / 2 + beta, _MOST_PERSISTENT)
+    whole, fading = (
+        series.total(profile.ahead**2, profile.between**2, decay) for decay in (1.0, persistence)
+    )
+    variance = following[:, None] * fading + omega / (1 - persistence) * (whole - fading)
     return np.sqrt(np.maximum(variance, 1e-6))
 
 
@@ -91,7 +99,7 @@ def _har(series: BacktestSeries, profile: Profile, size: np.ndarray, level: np.n
     day = DAY // series.interval
     windows = sorted({1, 5, 22} | ({100, day, 5 * day} if day > 1 else set()))
     inputs = np.column_stack([np.ones(len(size)), *(trailing_mean(size, window) for window in windows)])
-    season = _reach(series, profile, 1.0)
+    season = _reach(series, profile)
     weighted = (inputs / level[:, None])[: series.start]
     weights = []
     for outcome in (series.training / (season * level[:, None])[: series.start]).T:

@@ -19,21 +19,20 @@ class Profile:
 
     own: np.ndarray  # [N] of each bar
     ahead: np.ndarray  # [N, H] of the bars at its steps
+    between: np.ndarray  # of each scheduled bar, where the steps skip some
 
 
-def _slots(series: BacktestSeries) -> tuple[np.ndarray, int]:
-    """[N, 1 + H] slots of each bar and its steps, and how many slots the cycle has.
+def _slots(series: BacktestSeries, stamps: np.ndarray, gap: np.ndarray) -> tuple[np.ndarray, int]:
+    """The slots of bars that come `gap` after the ones before, and how many slots the cycle has.
 
     Intraday, a slot is a time of day, and the first bar after a closure has one past the cycle's
     end. For daily bars it is a weekday.
     """
-    stamps = np.column_stack([series.origin, series.times])
     if series.interval >= DAY:
         cycle = 7 if series.interval == DAY else 1
         return stamps // DAY % cycle, cycle
     width = max(series.interval, MINUTE)
     cycle = -(-DAY // width)
-    gap = np.diff(stamps, prepend=np.r_[series.origin[0], series.origin[:-1]][:, None])
     slot = time_of_day(stamps, series.zone) // width
     return np.where(series.is_closure(gap), cycle + (gap > DAY), slot), cycle
 
@@ -51,8 +50,8 @@ def _denoise(mean: np.ndarray, count: np.ndarray, spread: float) -> np.ndarray:
 
 def fit_profile(series: BacktestSeries) -> Profile:
     """The profile of the bars before the test span. Spikes such as the open and release times are kept."""
-    slots, cycle = _slots(series)
-    size, slot = np.abs(series.observed[: series.start]), slots[: series.start, 0]
+    slots, cycle = _slots(series, series.origin, np.diff(series.origin, prepend=series.origin[0]))
+    size, slot = np.abs(series.observed[: series.start]), slots[: series.start]
     level = running_mean(size, max(cycle, 20))
     relative = np.minimum(size / np.maximum(level, 1e-12), _LARGEST_MOVE)
     count = np.bincount(slot, minlength=cycle + _CLOSURE_KINDS)
@@ -60,4 +59,8 @@ def fit_profile(series: BacktestSeries) -> Profile:
     mean = (np.bincount(slot, relative, len(count)) + 1) / (count + 1)
     if count[:cycle].any():
         mean[:cycle] = _denoise(mean[:cycle], count[:cycle], float(np.std(relative / mean[slot])))
-    return Profile(mean[slots[:, 0]], mean[slots[:, 1:]])
+    step_gap, scheduled_gap = series.gaps()
+    between = (
+        mean[:0] if series.scheduled is None else mean[_slots(series, series.scheduled, scheduled_gap)[0]]
+    )
+    return Profile(mean[slots], mean[_slots(series, series.times, step_gap)[0]], between)
