@@ -65,7 +65,7 @@ def _panel_of_version_1(source: dict[str, Any]) -> tuple[dict[str, Any], dict[st
             ),
         ),
     }
-    return source, inputs
+    return source | {"varying": []}, inputs
 
 
 def _from_version_1(meta: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:

@@ -1,6 +1,6 @@
 """A panel model's constants, from its training rows: seasons, effects, and its center and scale."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import nnls
@@ -15,6 +15,7 @@ from tickcast.features.panel.effects_fit import Fitted, fit_effects
 from tickcast.features.panel.inputs import term_counts
 from tickcast.features.panel.kind import LONGEST, Constants, Panel
 from tickcast.features.panel.seasons import Season, find_seasons
+from tickcast.features.panel.varying import MAX_VARYING
 from tickcast.features.series import SeriesRows
 
 _SAMPLED_TERMS = 50_000_000  # bounds a fit's memory and time, whatever the panel's size
@@ -23,35 +24,73 @@ _OWN_WEIGHTS = 500  # sampled origins from which a series has weights of its own
 _POOLING = 2000  # rows at which a series' own weights count as much as the panel's
 _ROUNDS = 3
 _EXTREME = 100.0  # usual changes: an origin with a term or an outcome past it teaches nothing
+_VARYING_ROWS = 1000  # of a typical series, before its effects may vary
+_MOVING = 0.2  # the share of rows in which an input must change for that
+_CLEAR_GAIN = 0.01  # by which varying effects must beat fixed ones
+_TRIAL_SERIES, _TRIAL_ROWS = 20, 50_000
 
 
 def fit_panel(series: Sequence[SeriesRows], setting: Setting, lookback: int, replay: Replay) -> Panel:
-    """Fit on each series' training rows. Long series get weights of their own."""
-    values, known = [own.values[0] for own in series], setting.columns.known
-    schedules, horizon = setting.schedules, len(setting.offsets)
-    seasons, effects = _seasons_and_effects(series, schedules[0], known)
-    center_terms, scale_terms = term_counts(len(seasons))
-    # With these weights, the center is the last value, and the scale is the unit of the terms.
-    plain = np.zeros((1, horizon, center_terms + scale_terms), np.float32)
+    """Fit on each series' training rows. Effects vary over time only if that forecasts better."""
+    known, length = setting.columns.known, np.median(list(map(len, series)))
+    seasons, effects = _seasons_and_effects(series, setting.schedules[0], known)
+    longest = int(np.clip(length // 3, 12, LONGEST))
+    panel = _unweighted(series, setting, seasons, longest, effects, {})
+    if length >= _VARYING_ROWS and (moving := _moving_inputs(series, known, panel.effects)):
+        other = _unweighted(series, setting, seasons, longest, effects, moving)
+        fixed, varying = (_trial(own, series, lookback, replay) for own in (panel, other))
+        panel = other if np.log(varying / fixed).mean() < -_CLEAR_GAIN else panel
+    return _weighted(panel, series, lookback, replay)
+
+
+def refit_panel(
+    panel: Panel, series: Sequence[SeriesRows], setting: Setting, lookback: int, replay: Replay
+) -> Panel:
+    """Fit anew all that leaves the network's inputs as they are."""
+    effects = _effects_given(panel.seasons, series, setting.schedules[0], setting.columns.known)
+    panel = _unweighted(series, setting, panel.seasons, panel.longest, effects, panel.varying)
+    return _weighted(panel, series, lookback, replay)
+
+
+def _unweighted(
+    series: Sequence[SeriesRows],
+    setting: Setting,
+    seasons: tuple[Season, ...],
+    longest: int,
+    effects: Fitted,
+    varying: Mapping[str, int],
+) -> Panel:
+    """A panel whose center is the last value, and whose scale is the unit of the terms."""
+    values = [own.values[0] for own in series]
+    center_terms, scale_terms = term_counts(len(seasons), bool(varying))
+    plain = np.zeros((1, len(setting.offsets), center_terms + scale_terms), np.float32)
     plain[..., center_terms + np.array([state.FAST, state.SLOW])] = 0.5
     weight_set = np.zeros(len(series) + 1, np.int32)
-    longest = int(np.clip(np.median([len(v) for v in values]) // 3, 12, LONGEST))
     mean, deviation, change = _levels(values)
-    panel = Panel(
-        schedules[0].interval,
+    change *= 1 if varying else effects.left
+    return Panel(
+        setting.schedules[0].interval,
         setting.offsets,
         longest,
         seasons,
-        Constants(mean, deviation, change * effects.left, weight_set, plain, effects.weights, effects.usual),
-        Effects.of(known, effects.multiplies, effects.most),
+        Constants(mean, deviation, change, weight_set, plain, effects.weights, effects.usual),
+        Effects.of(setting.columns.known, effects.multiplies, effects.most),
         floored=not any((rows < 0).any() for rows in values),
+        varying=varying,
     )
-    share = min(1.0, _SAMPLED_TERMS / (sum(map(len, values)) * plain.size))
-    sampler = _Sampler(panel, replay, share, warm_up=min(lookback, longest))
+
+
+def _weighted(
+    panel: Panel, series: Sequence[SeriesRows], lookback: int, replay: Replay, budget: int = _SAMPLED_TERMS
+) -> Panel:
+    """An `_unweighted` panel with its center and scale fitted. Long series get weights of their own."""
+    plain, (center_terms, _) = panel.constants.weights, term_counts(len(panel.seasons), bool(panel.varying))
+    share = min(1.0, budget / (sum(map(len, series)) * plain.size))
+    sampler = _Sampler(panel, replay, share, warm_up=min(lookback, panel.longest))
     samples = [sampler.sample(code, own) for code, own in enumerate(series, 1)]
     pooled = _fit_steps(np.concatenate(samples, axis=1), center_terms, plain[0].astype(float))
-    weights, weight_set = [pooled], weight_set.copy()
-    for code, (sample, rows) in enumerate(zip(samples, values, strict=True), 1):
+    weights, weight_set = [pooled], panel.constants.weight_set.copy()
+    for code, (sample, rows) in enumerate(zip(samples, series, strict=True), 1):
         if len(series) > 1 and sample.shape[1] >= _OWN_WEIGHTS:
             own = len(rows) / (len(rows) + _POOLING)
             weight_set[code] = len(weights)
@@ -59,26 +98,52 @@ def fit_panel(series: Sequence[SeriesRows], setting: Setting, lookback: int, rep
     return panel.with_weights(weight_set, np.array(weights))
 
 
+def _moving_inputs(series: Sequence[SeriesRows], known: Group, effects: Effects) -> dict[str, int]:
+    """The real inputs that change often enough for recent rows to show their effect, and their places."""
+    changes = sum(np.count_nonzero(np.diff(own.known, axis=0), axis=0) for own in series)
+    often = changes > _MOVING * sum(map(len, series))
+    places = [k for k in range(effects.reals) if often[k] and effects.first[k]]
+    return {known.names[k]: k for k in places[:MAX_VARYING]}
+
+
+def _trial(panel: Panel, series: Sequence[SeriesRows], lookback: int, replay: Replay) -> F64:
+    """The summed miss of a quick fit's center, over the newer half of each of a few series."""
+    every = -(-len(series) // _TRIAL_SERIES)
+    tried = [own[-_TRIAL_ROWS:] if i % every == 0 else own[:0] for i, own in enumerate(series)]
+    panel, misses = _weighted(panel, tried, lookback, replay, _SAMPLED_TERMS // 8), []
+    for code, own in list(enumerate(tried, 1))[::every]:
+        scales, standardized = np.full((2, len(own), len(panel.offsets)), np.nan)
+        run, runs = replay(panel, own, panel.start(code))
+        for _ in runs:
+            origins = np.flatnonzero(run.source[: run.count] >= 0)
+            scales[run.source[origins]] = run.origins.scale[origins, :, 0]
+            run.outcomes.scatter(standardized, 0, run.outcomes.standardized)
+        miss = np.abs(scales * standardized)[len(own) // 2 :]
+        misses.append(np.nansum(miss) + panel.constants.change[code])  # never 0
+    return np.array(misses)
+
+
+def _effects_given(
+    seasons: Sequence[Season], series: Sequence[SeriesRows], schedule: Schedule, known: Group
+) -> Fitted:
+    shortest = min(seasons, key=lambda season: season.slots, default=Season("none", 1, 1, 0))
+    slots = [shortest.places(to_local(schedule.offsets, own.time)) for own in series]
+    values, inputs = [own.values[0] for own in series], [own.known for own in series]
+    return fit_effects(Effects.of(known), values, inputs, slots)
+
+
 def _seasons_and_effects(
     series: Sequence[SeriesRows], schedule: Schedule, known: Group
 ) -> tuple[tuple[Season, ...], Fitted]:
     """Each can hide the other, so the seasons are looked for again once the effects are out."""
     stamps, values = [own.time for own in series], [own.values[0] for own in series]
-    layout, inputs = Effects.of(known), [own.known for own in series]
-
-    def effects_given(seasons: Sequence[Season]) -> Fitted:
-        shortest = min(seasons, key=lambda season: season.slots, default=Season("none", 1, 1, 0))
-        slots = [shortest.places(to_local(schedule.offsets, times)) for times in stamps]
-        return fit_effects(layout, values, inputs, slots)
-
-    effects = effects_given(first := find_seasons(stamps, values, schedule))
+    effects = _effects_given(first := find_seasons(stamps, values, schedule), series, schedule, known)
     if not effects.weights.any():
         return first, effects
-    plain = [
-        effects.without(layout, code, *own) for code, own in enumerate(zip(values, inputs, strict=True), 1)
-    ]
+    layout = Effects.of(known)
+    plain = [effects.without(layout, code, own.values[0], own.known) for code, own in enumerate(series, 1)]
     seasons = find_seasons(stamps, plain, schedule)
-    return seasons, effects if seasons == first else effects_given(seasons)
+    return seasons, effects if seasons == first else _effects_given(seasons, series, schedule, known)
 
 
 def _levels(values: Sequence[F64]) -> tuple[F64, F64, F64]:

@@ -7,9 +7,10 @@ value changes no state.
 
 import math
 
-from tickcast.compiled.jit import entry, inline, kernel
-from tickcast.compiled.struct import F32, F64, shifted
+from tickcast.compiled.jit import entry, kernel
+from tickcast.compiled.struct import F32, F64, given, shifted
 from tickcast.features import rows
+from tickcast.features.panel import varying
 from tickcast.features.panel.effects import effect_of
 from tickcast.features.panel.state import (
     ANOMALIES,
@@ -30,6 +31,8 @@ from tickcast.features.panel.state import (
     WEIGHTED,
     PanelSeries,
     anomaly_of,
+    plain_value,
+    signed_log,
     slot_of,
     take_row,
     unit_of,
@@ -48,14 +51,10 @@ _LEVELS = TYPICAL + 1
 _SEASON_TERMS = _LEVELS + 2 * ANOMALIES
 
 
-def term_counts(seasons: int) -> tuple[int, int]:
-    """How many terms make a center, and how many more a scale."""
-    return _SHARED_TERMS + _SEASON_TERMS * seasons, SIZES + seasons
-
-
-@inline
-def _signed_log(value: float) -> float:
-    return math.copysign(math.log1p(abs(value)), value)
+def term_counts(seasons: int, varies: bool) -> tuple[int, int]:
+    """How many terms make a center, and how many more a scale. Those of varying effects end each part."""
+    center = _SHARED_TERMS + _SEASON_TERMS * seasons + varies * varying.center_terms(seasons)
+    return center, SIZES + seasons + varies
 
 
 @kernel
@@ -66,28 +65,30 @@ def _describe(panel: PanelSeries, row: Row, out: F32) -> None:
     wide = state.sizes[SPREAD] + unit / 4
     idle = max(row.elapsed / design.interval - 1.2, 0.0)  # months differ in length
     values = (  # in the order of ROW_INPUTS
-        present * 1.5 * _signed_log((value - state.lags[0]) / unit),
-        present * 1.5 * _signed_log((value - state.expected) / unit) if state.count > 1 else 0.0,
+        present * 1.5 * signed_log((value - state.lags[0]) / unit),
+        present * 1.5 * signed_log((value - state.expected) / unit) if state.count > 1 else 0.0,
         2 - 2 * present,
         1.0 if row.last == 0 else 0.0,
         2 * idle / (1 + idle),
         4 * math.log((state.sizes[FAST] + unit / 8) / (state.sizes[SLOW] + unit / 8)),
         math.log(wide / unit),
-        _signed_log((value - panel.mean) / panel.deviation) if panel.deviation else 0.0,
+        signed_log((value - panel.mean) / panel.deviation) if panel.deviation else 0.0,
     )
     for k in range(_ROW):
         out[k] = bounded(values[k])
     for k in range(MEANS):
-        out[_ROW + k] = bounded(1.5 * _signed_log((value - state.means[k]) / wide))
+        out[_ROW + k] = bounded(1.5 * signed_log((value - state.means[k]) / wide))
     for season in range(design.seasons):
         slot, at = slot_of(design, season, row.local), _ROW + MEANS + season * _SEASON_ROW
         out[at], out[at + 1] = design.sin[slot], design.cos[slot]
         out[at + 2] = bounded(anomaly_of(state, season, 0)[RELATIVE])
         out[at + 3] = bounded(1.5 * anomaly_of(state, season, ANOMALIES - 1)[RELATIVE])
+    if given(panel.varying):
+        varying.describe_row(panel, shifted(out, _ROW + MEANS + design.seasons * _SEASON_ROW))
 
 
 @kernel
-def _write_terms(panel: PanelSeries, local: int, unit: float, terms: F64) -> None:
+def _write_terms(panel: PanelSeries, known: F32, local: int, unit: float, terms: F64) -> None:
     """The terms of the step at a local time. Those of the center are distances from the last value."""
     design, state = panel.design, panel.state
     value, sizes = state.value, shifted(terms, design.center_terms)
@@ -108,6 +109,9 @@ def _write_terms(panel: PanelSeries, local: int, unit: float, terms: F64) -> Non
             own[_LEVELS + 2 * k] = mean[RELATIVE] * (slot[MISS] / unit + 0.25) if seen else 0.0
             own[_LEVELS + 2 * k + 1] = mean[WEIGHTED] / unit if seen else 0.0
         sizes[SIZES + season] = (slot[MISS] + panel.floor) / unit if seen else sizes[SPREAD]
+    if given(panel.varying):
+        own = shifted(terms, _SHARED_TERMS + _SEASON_TERMS * design.seasons)
+        sizes[SIZES + design.seasons] = varying.write_terms(panel, known, local, own)
 
 
 @entry
@@ -118,7 +122,9 @@ def look_ahead(panel: PanelSeries, row: Row) -> int:
     for step in range(row.horizon):
         at = row.origin * row.horizon + step
         terms, weights = shifted(panel.terms, at * panel.stride), shifted(panel.weights, step * design.terms)
-        _write_terms(panel, row.local_times[step], unit, terms)
+        out = shifted(row.ahead, step * row.ahead_width)  # in the order of STEP_INPUTS, then the user's
+        known = shifted(out, row.ahead_width - design.effects.inputs)
+        _write_terms(panel, known, row.local_times[step], unit, terms)
         change = scale = 0.0
         for k in range(design.center_terms):
             change += weights[k] * terms[k]
@@ -127,9 +133,7 @@ def look_ahead(panel: PanelSeries, row: Row) -> int:
         scale = max(scale, 0.01)
         if step == 0:
             state.expected = value + change * unit
-        out = shifted(row.ahead, step * row.ahead_width)  # in the order of STEP_INPUTS, then the user's
-        given = shifted(out, row.ahead_width - design.effects.inputs)
-        shift, gain = effect_of(design.effects, panel.effect_weights, given, state.usual, state.gain)
+        shift, gain = effect_of(design.effects, panel.effect_weights, known, state.usual, state.gain)
         center = row.center[step] = (value + change * unit) * gain + shift
         size = scale * unit if state.count > 1 else max(scale * unit, panel.deviation, abs(value) / 10)
         size = row.scales[step] = size * max(gain, DIM**2 * state.gain)
@@ -137,7 +141,7 @@ def look_ahead(panel: PanelSeries, row: Row) -> int:
         idle = max((row.times[step] - time) / design.interval - 1.2, 0.0)
         time = row.times[step]
         out[0] = design.step[step]
-        out[1] = bounded(1.5 * _signed_log(change / scale))
+        out[1] = bounded(1.5 * signed_log(change / scale))
         out[2] = bounded(math.log(scale))
         out[3] = 2 * center / (abs(center) + 2 * size)
         out[4] = 2 * idle / (1 + idle)
@@ -149,8 +153,11 @@ def look_ahead(panel: PanelSeries, row: Row) -> int:
             levels = shifted(terms, _SHARED_TERMS + _SEASON_TERMS * season)
             own[0], own[1] = design.sin[slot], design.cos[slot]
             for k, level in enumerate((LAST, USUAL, TYPICAL)):
-                own[2 + k] = bounded(1.5 * _signed_log((levels[level] - change) / scale))
+                own[2 + k] = bounded(1.5 * signed_log((levels[level] - change) / scale))
             own[5] = bounded(2 * math.log(terms[design.center_terms + SIZES + season] / scale + 0.1))
+        if given(panel.varying):
+            own = shifted(out, _STEP + design.seasons * _SEASON_STEP)
+            varying.describe_step(panel, known, row.local_times[step], scale, own)
     row.least = 0.0 if design.floored and not state.negative else -math.inf
     return 0
 
@@ -166,6 +173,9 @@ def screen(panel: PanelSeries, row: Row) -> int:
 def update(panel: PanelSeries, row: Row) -> int:
     """Take in a row."""
     if not math.isnan(row.last):
-        take_row(panel, row)
+        value = plain_value(panel, row)
+        if given(panel.varying):
+            varying.take_inputs(panel, row, value)
+        take_row(panel, row, value)
     _describe(panel, row, row.past)
     return rows.ORIGIN | rows.ENCODED | rows.TRACKED

@@ -15,7 +15,7 @@ from tickcast.data.frames import IS_HISTORY
 from tickcast.data.schedule import MAX_INTERVAL
 from tickcast.errors import ModelError
 from tickcast.features.kind import Kind, Layout, Replay, Running, Setting, Stages
-from tickcast.features.panel import inputs, state
+from tickcast.features.panel import inputs, state, varying
 from tickcast.features.panel.effects import Effects
 from tickcast.features.panel.seasons import MAX_SEASONS, MAX_SLOTS, Season
 from tickcast.features.rows import INPUT_LIMIT, InputNames
@@ -57,6 +57,7 @@ class Panel(Kind):
     constants: Constants
     effects: Effects
     floored: bool  # no value was negative in training, so no forecast is until one comes
+    varying: Mapping[str, int]  # the known inputs whose effect drifts, and their places among all
 
     @cached_property
     def _half_lives(self) -> F64:
@@ -70,7 +71,13 @@ class Panel(Kind):
         steps = (
             f"step_{season.name}_{name}" for season in self.seasons for name in inputs.SEASON_STEP_INPUTS
         )
-        return InputNames(_STATIC_INPUTS, (*inputs.ROW_INPUTS, *means, *rows), (*inputs.STEP_INPUTS, *steps))
+        effects = (f"{name}({own})" for own in self.varying for name in varying.VARYING_ROW_INPUTS)
+        ahead = (f"step_{name}({own})" for own in self.varying for name in varying.VARYING_STEP_INPUTS)
+        return InputNames(
+            _STATIC_INPUTS,
+            (*inputs.ROW_INPUTS, *means, *rows, *effects),
+            (*inputs.STEP_INPUTS, *steps, *ahead),
+        )
 
     @property
     def memory(self) -> int:
@@ -100,6 +107,13 @@ class Panel(Kind):
 
         return fit_panel(series, setting, options.lookback, replay)
 
+    def refit(
+        self, series: Sequence[SeriesRows], setting: Setting, options: FitOptions, replay: Replay
+    ) -> Panel:
+        from tickcast.features.panel.fit import refit_panel
+
+        return refit_panel(self, series, setting, options.lookback, replay)
+
     @classmethod
     @cache
     def stages(cls) -> Stages:
@@ -107,7 +121,9 @@ class Panel(Kind):
 
     def start(self, code: int) -> Running:
         design, fitted = self._design, self.constants
-        own = state.PanelState(
+        drifting, arrays = self._start_varying(code)
+        own = (state.VaryingState if drifting else state.PanelState)(
+            **{f"input_{name}": array for name, array in arrays.items()},
             count=0,
             span=0,
             value=0.0,
@@ -131,9 +147,39 @@ class Panel(Kind):
             deviation=fitted.deviation[code],
             floor=FLOOR * fitted.change[code],
             weights=self._weights[fitted.weight_set[code]],
-            effect_weights=fitted.effects[code],
+            effect_weights=self._fixed_effects[code],
+            varying=drifting,
         )
         return Running(struct, own)
+
+    def _start_varying(self, code: int) -> tuple[state.Varying | None, dict[str, F64]]:
+        """A series' varying effects, which start from the fixed ones, and the arrays of them that change."""
+        if not (count := len(self.varying)):
+            return None, {}
+        fitted, places = self.constants, np.array([*self.varying.values()], np.int64)
+        per_unit = (fitted.mean[code] if self.effects.multiplies else 1) / fitted.change[code] if code else 0
+        prior = fitted.effects[code, self.effects.first[places]] * per_unit
+        prior = prior.clip(-varying.MAX_COEFFICIENT, varying.MAX_COEFFICIENT)
+        arrays = {
+            "last": fitted.usual[code, places],
+            "surprises": np.zeros(count),
+            "means": fitted.usual[code, places].repeat(state.MEANS),
+            "slots": np.zeros((len(self._design.sin), count, varying.RATES)),
+            "gram": np.zeros((count, count)),
+            "moments": np.zeros(count),
+            "coefficients": prior.copy(),
+        }
+        own = state.Varying(count=count, places=places, prior=prior, **arrays)
+        return own, arrays
+
+    @cached_property
+    def _fixed_effects(self) -> F64:
+        """The effects' weights, with each varying input held at its mean."""
+        weights = self.constants.effects.copy()
+        for place in self.varying.values():
+            weights[:, 0] += weights[:, self.effects.first[place]] * self.constants.usual[:, place]
+            weights[:, self.effects.first[place]] = 0
+        return weights
 
     def with_weights(self, weight_set: I32, weights: F64) -> Panel:
         """The same constants with other weights for its centers and scales."""
@@ -158,7 +204,7 @@ class Panel(Kind):
         angles = np.concatenate([[], *(np.linspace(0, 2 * np.pi, count, endpoint=False) for count in slots)])
         steps = np.log(np.array(self.offsets, np.float32))
         rates = 1 - 0.5 ** (1 / self._half_lives)
-        center_terms, scale_terms = inputs.term_counts(len(self.seasons))
+        center_terms, scale_terms = inputs.term_counts(len(self.seasons), bool(self.varying))
         # A new level must outlast a cycle, or it is only an odd day.
         lasting = np.clip(min(slots, default=0), *_LASTING)
         return state.Design(
@@ -182,7 +228,11 @@ class Panel(Kind):
 
     def save(self) -> tuple[Mapping[str, Any], Tensors]:
         meta = {"longest": self.longest, "seasons": [list(s) for s in self.seasons], "floored": self.floored}
-        effects = {"multiplies": bool(self.effects.multiplies), "most": self.effects.most}
+        effects = {
+            "multiplies": bool(self.effects.multiplies),
+            "most": self.effects.most,
+            "varying": [*self.varying.values()],
+        }
         return meta | effects, vars(self.constants)
 
     @classmethod
@@ -198,7 +248,9 @@ class Panel(Kind):
             )
             for name, length, slots, shift in meta["seasons"]
         )
-        terms = sum(inputs.term_counts(len(seasons)))
+        check_size("the number of varying effects", len(meta["varying"]), 0, varying.MAX_VARYING)
+        places = [check_size("a varying input", k, 0, known.real_inputs - 1) for k in meta["varying"]]
+        terms = sum(inputs.term_counts(len(seasons), bool(places)))
         effects = Effects.of(known, bool(meta["multiplies"]), float(meta["most"]))
         fitted = Constants(
             **{
@@ -220,4 +272,5 @@ class Panel(Kind):
             raise ModelError("its panel constants are out of range")
         longest = check_size("longest", meta["longest"], 2, LONGEST)
         interval = setting.schedules[0].interval
-        return cls(interval, setting.offsets, longest, seasons, fitted, effects, bool(meta["floored"]))
+        floored, drifting = bool(meta["floored"]), {known.names[k]: k for k in places}
+        return cls(interval, setting.offsets, longest, seasons, fitted, effects, floored, drifting)

@@ -31,7 +31,7 @@ ANOMALIES = 4
 RELATIVE, WEIGHTED, WEIGHT = range(3)
 ANOMALY_WIDTH = WEIGHT + 1
 
-_RECENT, _RECENT_VALUES = 1, 3  # the mean that stands for the last few values, and how many they are
+RECENT, _RECENT_VALUES = 1, 3  # the mean that stands for the last few values, and how many they are
 DRIFTED = 0.7  # the `drift` at which the level has moved
 _SHIFT = 2.0  # usual changes: a miss of so many is large, and the level must have moved as far
 
@@ -75,6 +75,34 @@ class PanelState(Struct):
     anomalies: F64  # [season, rate, ANOMALY_WIDTH]
 
 
+class Varying(Struct):
+    """A series' known inputs whose effect drifts. `varying.py` moves them."""
+
+    count: int
+    places: I64  # [input], among the known ones
+    prior: F64  # [input]: the coefficients that the fixed effects imply
+    # The arrays of `VaryingState`.
+    last: F64  # [input]
+    surprises: F64  # [input]: how far `last` lay from its season
+    means: F64  # [input, mean]
+    slots: F64  # [slot, input, rate]
+    gram: F64  # [input, input]
+    moments: F64  # [input]
+    coefficients: F64  # [input], in usual changes of the target
+
+
+class VaryingState(PanelState):
+    """All that a series remembers, if it has such inputs."""
+
+    input_last: F64
+    input_surprises: F64
+    input_means: F64
+    input_slots: F64
+    input_gram: F64
+    input_moments: F64
+    input_coefficients: F64
+
+
 class PanelSeries(Struct):
     """One series."""
 
@@ -85,9 +113,16 @@ class PanelSeries(Struct):
     floor: float  # of the unit, so that a spell of no change does not make the next change infinite
     weights: F64  # [step, term]
     effect_weights: F64
+    varying: Varying  # or None
     # Each step's terms, in units. A fit keeps them all; else the stride is 0, and each overwrites the last.
     terms: F64
     stride: int
+
+
+@inline
+def signed_log(value: float) -> float:
+    """Nearly `value` near 0, and its logarithm far from it."""
+    return math.copysign(math.log1p(abs(value)), value)
 
 
 @inline
@@ -157,8 +192,8 @@ def _take(panel: PanelSeries, value: float, local: int) -> None:
 
 
 @kernel
-def _plain_value(panel: PanelSeries, row: Row) -> float:
-    """A row's value without the effect of its known inputs."""
+def plain_value(panel: PanelSeries, row: Row) -> float:
+    """A row's value without the fixed effect of its known inputs."""
     design, state = panel.design, panel.state
     known = row.known
     usual_gain = state.gain if state.count else math.inf  # a first row has nothing to be held to
@@ -181,15 +216,15 @@ def _follow_shift(panel: PanelSeries) -> None:
     Weights fitted on steady series lean on slow means, which would take months to notice a new level.
     """
     design, state = panel.design, panel.state
-    old, new = state.means[MEANS - 1], state.means[_RECENT]
+    old, new = state.means[MEANS - 1], state.means[RECENT]
     if design.seasons:
-        new = old + anomaly_of(state, 0, _RECENT + 1)[WEIGHTED]
+        new = old + anomaly_of(state, 0, RECENT + 1)[WEIGHTED]
     if (new - old) * math.copysign(1, state.drift) < _SHIFT * unit_of(panel):
         return
     state.drift, state.span = 0.0, _RECENT_VALUES
     # Where nothing is negative, a season's swing grows and shrinks with the level.
     swing = min(max(new / old, 0.0), 2.0) if design.floored and old > 0 else 1.0
-    for k in range(_RECENT + 1, MEANS):
+    for k in range(RECENT + 1, MEANS):
         state.means[k] = new
     for season in range(design.seasons):
         for place in range(design.first_slot[season], design.first_slot[season] + design.slots[season]):
@@ -204,9 +239,9 @@ def _follow_shift(panel: PanelSeries) -> None:
 
 
 @kernel
-def take_row(panel: PanelSeries, row: Row) -> None:
-    """Move the state by a row that has a value."""
-    state, value = panel.state, _plain_value(panel, row)
+def take_row(panel: PanelSeries, row: Row, value: float) -> None:
+    """Move the state by a row, given its `plain_value`."""
+    state = panel.state
     state.negative |= row.last < 0
     if state.count > 0:
         miss = min(max((value - state.expected) / (_SHIFT * unit_of(panel)), -1.0), 1.0)
