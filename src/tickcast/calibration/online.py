@@ -11,6 +11,9 @@ inverses to match, which is the same method in rescaled coordinates.
 For a price, the part of each move that shifts all levels alike is held back unless the recent misses
 are too one-sided for chance: following each passing trend costs more than all other tracking gains.
 That only slows one direction, which the projection leaves alone, so coverage still converges.
+
+A tick's mid mostly does not move, and its probabilities place the quantiles that tie. Offsets would only blur
+those, so a tick model tracks one log width for each step, by the quantiles that lie off the mid.
 """
 
 import math
@@ -39,10 +42,18 @@ class Calibration(Struct):
     common_rate: F64  # [column]: of a shift of all levels, per unit of summed miss
     bias_rate: F64  # [column]: of the running mean of the summed miss
     chance: F64  # [column]: how large that mean gets by chance; 0 follows every shift
+    width_rate: float  # if not 0, widths are tracked in place of offsets
 
     @classmethod
     def of(
-        cls, correction: Correction, levels: Sequence[float], pace: int, overlap: F64, drifts: I64
+        cls,
+        correction: Correction,
+        levels: Sequence[float],
+        pace: int,
+        overlap: F64,
+        drifts: I64,
+        *,
+        widths: bool = False,
     ) -> Calibration:
         """Step 1 corrects most of a lasting miss in `pace` origins. A column takes longer by the root of its
         `overlap`, the number of origins that share its outcome's span, and `drifts` if it is of a price.
@@ -60,6 +71,7 @@ class Calibration(Struct):
             rate=rate,
             common_rate=1 / (1 / rate).sum(1),
             bias_rate=speed,
+            width_rate=widths / pace,
             chance=drifts * _CHANCE * np.sqrt(variance * overlap * speed / 2),
         )
 
@@ -74,6 +86,7 @@ class TrackerState(Struct):
 
     offset: F64  # [column, level]
     bias: F64  # [column]: the running mean of the summed miss
+    log_width: F64  # [column]
     served: F32  # [origin in a ring, column, level]
     tracked: I64  # [origin in a ring]: 1 if its outcomes are to move the offsets
 
@@ -93,6 +106,7 @@ class Tracker(Struct):
         state = TrackerState(
             offset=np.zeros(shape),
             bias=np.zeros(shape[0]),
+            log_width=np.zeros(shape[0]),
             served=np.zeros((size, *shape), np.float32),
             tracked=np.zeros(size, np.int64),
         )
@@ -109,12 +123,17 @@ def learn(tracker: Tracker, slot: int, column: int, outcome: float, relative_tic
         served = shifted(state.served, slot * constants.columns * constants.levels + first)
         offset, rate, level = shifted(state.offset, first), shifted(constants.rate, first), constants.level
         per_tick = 1 / max(relative_tick, 1e-12)
-        total = 0.0
+        total, width_rate = 0.0, constants.width_rate
         for k in range(constants.levels):
             miss = level[k] - min(max((served[k] - outcome) * per_tick + 0.5, 0.0), 1.0)
-            offset[k] += rate[k] * miss
-            total += miss
-        if constants.chance[column]:
+            if not width_rate:
+                offset[k] += rate[k] * miss
+                total += miss
+            elif served[k]:
+                total += miss * np.sign(level[k] - 0.5)
+        if width_rate:
+            state.log_width[column] = min(max(state.log_width[column] + width_rate * total, -1.0), 1.0)
+        elif constants.chance[column]:
             state.bias[column] += constants.bias_rate[column] * (total - state.bias[column])
             doubt = (1 - _LEAST_FOLLOWING) / (1 + (state.bias[column] / constants.chance[column]) ** 4)
             held_back = doubt * constants.common_rate[column] * total
@@ -162,6 +181,8 @@ def calibrate(tracker: Tracker, column: int, raw: F32, out: F64) -> None:
     """Write the quantiles to serve for the network's `raw[level]`."""
     constants, levels = tracker.constants, tracker.constants.levels
     median, temperature = 1.0 * raw[constants.center], constants.temperature[column]
+    if tracker.state.log_width[column]:
+        temperature *= math.exp(tracker.state.log_width[column])
     shift, offset = shifted(constants.shift, column * levels), shifted(tracker.state.offset, column * levels)
     for k in range(levels):
         out[k] = median + temperature * (raw[k] - median) + shift[k]

@@ -6,7 +6,7 @@ from typing import Any
 
 from tickcast.cli.flags import Model
 from tickcast.cli.output import printable
-from tickcast.data.options import format_interval, format_time
+from tickcast.data.options import format_time
 
 
 def validation_line(scores: Mapping[str, Any]) -> str:
@@ -19,6 +19,7 @@ def validation_line(scores: Mapping[str, Any]) -> str:
 
 def inspect(model: Model) -> None:
     """Describe a model: sizes, inputs, training span, validation scores and versions."""
+    from tickcast.data.intervals import describe
     from tickcast.errors import listed
     from tickcast.files import FORMAT_VERSION
     from tickcast.forecaster.forecaster import load
@@ -28,13 +29,13 @@ def inspect(model: Model) -> None:
     int8, fp32 = (sum(a.nbytes for a in part.values()) for part in (fitted.int8.tensors, fitted.weights))
     calendars = dict.fromkeys(f"{s.calendar or 'weekly pattern'} ({s.zone})" for s in schedules)
     lines = {
-        "target": ", ".join(fitted.pipeline.targets) or fitted.target,
+        "target": ", ".join(fitted.pipeline.targets or fitted.targets),
         "series": listed(fitted.series),
-        "interval": f"{schedules[0].months} months"
-        if schedules[0].months
-        else format_interval(fitted.interval),
-        "schedule": listed(calendars) if fitted.pipeline.dated else "step numbers",
-        "horizon": fitted.horizon,
+        "interval": describe(fitted.interval, schedules[0].months) if schedules else "tick",
+        "schedule": (listed(calendars) or "none") if fitted.pipeline.dated else "step numbers",
+        "horizon": " ".join(steps)
+        if isinstance(steps := record.options.get("horizon"), list)
+        else fitted.horizon,
         "lookback": config.lookback,
         "levels": " ".join(f"{level:g}" for level in fitted.levels),
         "network": f"hidden {config.hidden_dim}, {config.num_layers} layers, {config.num_heads} heads",
@@ -52,7 +53,7 @@ def inspect(model: Model) -> None:
         "in sample until": format_time(fitted.until),
         "training": f"{record.steps:,} steps; {record.stopped}",
         "validation": validation_line(fitted.validation),
-        "recommended history": f"{fitted.history:,} bars",
+        "recommended history": f"{fitted.history:,} {'bars' if schedules else 'stamps'}",
         "versions": ", ".join(f"{name} {number}" for name, number in record.versions.items()),
         "format version": FORMAT_VERSION,
         "checksum": fitted.checksum,

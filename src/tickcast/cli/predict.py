@@ -22,6 +22,9 @@ def predict(
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A .parquet or .csv file.")] = None,
     precision: Annotated[str, typer.Option(help="int8 or fp32.")] = "int8",
     returns: Annotated[bool, typer.Option("--returns", help="Cumulative log returns, not prices.")] = False,
+    every: Annotated[
+        str | None, typer.Option(help="For ticks: one origin in each span, such as 100ms.")
+    ] = None,
     future: Future = None,
     any_series: AnySeries = False,
     *,
@@ -43,6 +46,8 @@ def predict(
         raise ConfigError("predict takes the model first, and then the data")
     forecaster = load(model, any_series=any_series)
     emit(
-        forecaster.predict_chunks(data, since, returns=returns, precision=precision, future=future, **read),
+        forecaster.predict_chunks(
+            data, since, returns=returns, precision=precision, future=future, every=every, **read
+        ),
         out,
     )

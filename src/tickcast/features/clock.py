@@ -11,7 +11,9 @@ from tickcast.data.options import SECOND
 from tickcast.data.schedule import CLOSURE, FIRST_TIME, LAST_TIME, ZONE_STEP, Timetable, next_stamp, period
 from tickcast.features.rows import BAD_TIME, COARSER, DUPLICATE, FINER, LATE, OFF_GRID, OK, Row
 
-LULL = SECOND // 4  # with no timetable, a longer wait counts as time in which rows were due
+# With no timetable, a longer wait counts as time in which rows were due, and a row that is late by less
+# takes the last stamp.
+LULL = SECOND
 _COARSE_RUN = 24  # this many gaps in a row that share a multiple of the interval are another bar size
 _MAX_JUMPS = 100_000
 
@@ -90,7 +92,9 @@ def check_time(clock: Clock, row: Row) -> int:
     if not state.count:
         return OK
     if time < state.time:
-        return LATE
+        if given(table) or state.time - time >= LULL:
+            return LATE
+        time = row.time = state.time
     row.elapsed, row.rolled = time - state.time, row.contract != state.contract
     if not given(table):
         row.skipped = row.elapsed if row.elapsed > LULL else 0

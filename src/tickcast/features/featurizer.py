@@ -17,11 +17,8 @@ from tickcast.features.columns import Columns
 from tickcast.features.kind import Kind, Setting, kind_named
 from tickcast.features.rows import InputNames
 from tickcast.features.series import SeriesRows, each_series
-from tickcast.features.steps import reach
 from tickcast.features.targets import Target
 from tickcast.files import Tensors, prefixed, under
-
-_SPARE_ORIGINS = 4  # a row may come off schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +52,12 @@ class Featurizer:
     @property
     def waiting(self) -> int:
         """How many of a series' origins can wait for their outcomes at once."""
-        return reach(self.offsets) + _SPARE_ORIGINS
+        return self.kind.waiting(self.offsets)
 
     @property
     def overlaps(self) -> F64:
         """For each step, how many tracked origins its span holds."""
-        return np.array(self.offsets, np.float64)
+        return np.array(self.offsets, np.float64) if self.schedules else np.ones(self.horizon)
 
     @property
     def drifts(self) -> I64:
@@ -109,6 +106,7 @@ class Featurizer:
         return {
             "prediction_horizon": self.horizon,
             "num_targets": len(self.targets),
+            "num_extra_outputs": len(self.kind.extras),
             **{f"num_{role}_features": len(names) for role, names in vars(self.names).items()},
             "static_categories": (*self.columns.static.sizes, len(self.series) + 1),
             "historical_categories": (*self.columns.observed.sizes, *self.columns.known.sizes),
@@ -156,7 +154,11 @@ class Featurizer:
             Schedule.load(own, under(f"schedule/{i}", tensors)) for i, own in enumerate(meta["schedules"])
         ]
         schedules = tuple(distinct[i] for i in meta["schedule_of"])
-        if len(schedules) != len(series) + 1 or len({(s.interval, s.months) for s in schedules}) != 1:
+        scheduled = kind.scheduled
+        if (len(schedules), len({(s.interval, s.months) for s in schedules})) != (
+            scheduled * (len(series) + 1),
+            scheduled,
+        ):
             raise ModelError("its schedules do not match its series")
         featurizer = cls(
             kind.load(

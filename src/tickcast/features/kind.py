@@ -16,8 +16,10 @@ from tickcast.data.schedule import Schedule
 from tickcast.features.columns import Columns
 from tickcast.features.rows import InputNames, Row
 from tickcast.features.series import SeriesRows
+from tickcast.features.steps import reach
 from tickcast.files import Tensors
 
+_SPARE_ORIGINS = 4  # a row may come off schedule
 _CLASSES = {"bars": "Bars", "panel": "Panel", "ticks": "Ticks"}
 
 
@@ -48,6 +50,7 @@ class Layout:
     suspect_move: float  # usual moves
     peak_move: float  # and times the largest move of late
     held_move: float  # usual moves of `last` that the next row may still refute, though they are not suspect
+    suspect_skip: int = 5  # rows, or for ticks seconds, that pass with none
 
 
 class Running(NamedTuple):
@@ -79,6 +82,8 @@ class Kind(ABC):
     noun: ClassVar[str]  # for messages
     layout: ClassVar[Layout]
     targets: ClassVar[tuple[str, ...]]  # the first is the default
+    extras: ClassVar[tuple[str, ...]] = ()  # what the network gives each step besides quantiles
+    scheduled: ClassVar[bool] = True
     least_inputs: ClassVar[tuple[int, int]]  # of a row and of a step, for refusing a fit that is too large
     market: ClassVar[bool]  # whether rows come only with trading, so that a price stands until the next
 
@@ -114,6 +119,10 @@ class Kind(ABC):
     @abstractmethod
     def memory(self) -> int:
         """Rows after which the running state has forgotten its start."""
+
+    def waiting(self, offsets: Sequence[int]) -> int:
+        """How many of a series' origins can wait for their outcomes at once."""
+        return reach(offsets) + _SPARE_ORIGINS
 
     @abstractmethod
     def static(self, code: int) -> F32:

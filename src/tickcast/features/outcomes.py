@@ -54,9 +54,9 @@ class Pending(Struct):
             last=0.0,
             resolved=np.zeros(horizon, np.int64),
             due=np.zeros((size, horizon), np.int64),
-            running=np.zeros((len(targets), size)),
+            running=np.zeros((len(targets), size if table else 1)),
             center=np.zeros((size, horizon, len(targets))),
-            scale=np.ones((size, horizon, len(targets))),
+            scale=np.zeros((size, horizon, len(targets))),
         )
         source = np.full(size, -1, np.int64)
         return cls(
@@ -111,7 +111,8 @@ def _record(pending: Pending, row: Row, slot: int, step: int, known: bool, own: 
     state = pending.state
     for t in range(pending.count):
         target, k, column = pending.targets[t], out.count, step * pending.count + t
-        running, measure = state.running[t * pending.size + slot], row.measures[target.measure]
+        running = state.running[t * pending.size + slot] if target.aggregate >= LOWEST else 0.0
+        measure = row.measures[target.measure]
         value = (
             outcome_of(target.aggregate, running, state.last, measure if own else 0.0) if known else math.nan
         )
@@ -167,7 +168,7 @@ def await_outcomes(pending: Pending, row: Row, origins: Origins, source: int) ->
     state, horizon, columns = pending.state, row.horizon, row.horizon * pending.count
     slot = state.count % pending.size
     pending.source[slot] = source
-    for t in range(pending.count):
+    for t in range(pending.count if given(pending.table) else 0):
         state.running[t * pending.size + slot] = 0.0
     for k in range(columns):
         at, own = slot * columns + k, row.origin * columns + k

@@ -56,6 +56,7 @@ class Row(Struct):
     scales: F64  # [scale, step], positive
     least: float  # no forecast goes below it
     tick: float  # the grid that `last` lies on, or 0
+    nearest: float  # for ticks: how far the next price on that grid is
     origin: int  # the row's place among the origins of its run
 
 

@@ -36,6 +36,7 @@ class Origins(Struct):
     scale: F64  # [origin, step, target]
     least: F64  # [origin]
     tick: F64  # [origin]
+    nearest: F64  # [origin]
 
 
 @inline
@@ -73,7 +74,7 @@ def to_target_units(units: Units, origins: Origins, origin: int, standardized: F
             for k in range(levels):  # the running maximum only mends rounding
                 floor = max(to_value(logs, standardized[at * levels + k], own_center, own_scale), floor)
                 values[step * levels + k] = floor
-        if target.on_grid and origins.tick[origin]:
+        if target.on_grid and target.logs and origins.tick[origin]:
             _snap(values, size, center[t], origins.tick[origin])
 
     times = shifted(origins.times, origin * horizon)
@@ -109,6 +110,10 @@ def to_units(standardized: F64, target: str, **origins: F64 | I64 | float) -> F6
         )
         for name, x in origins.items()
     }
-    units, batch, out = Units.of([target], horizon, levels), Origins(**arrays), np.empty_like(standardized)
+    units, batch, out = (
+        Units.of([target], horizon, levels),
+        Origins.blank(**arrays),
+        np.empty_like(standardized),
+    )
     _convert(units.address, batch.address, count, standardized, out)
     return out

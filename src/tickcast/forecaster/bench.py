@@ -12,6 +12,7 @@ import polars as pl
 
 from tickcast.config import TFTConfig
 from tickcast.data.options import DAY
+from tickcast.data.ticks.events import SIDE
 from tickcast.engine.cpu import cpu_path
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.engine.threads import get_num_threads
@@ -20,7 +21,7 @@ from tickcast.serving.pipeline import Pipeline
 from tickcast.serving.stream import SeriesSet
 
 SECONDS = 0.3  # for each figure
-_BARS = 5000
+_BARS, _TICKS = 5000, 50_000
 _SPAN = 20 * 365 * DAY  # of made-up bars at most, which keeps monthly stamps within range
 _VALUES = 1 << 22  # made-up numbers in one call at most
 
@@ -45,7 +46,7 @@ class Speed:
 
     cpu_path: str
     threads: int
-    push: Latency  # a bar to quantiles in the target's units, with features and calibration
+    push: Latency  # a bar or a tick to quantiles in the target's units, with features and calibration
     step: Latency  # the network's share of that
     window: Latency  # the network on `lookback` rows, with no state
     throughput: float  # forecasts a second along a series
@@ -75,7 +76,7 @@ def measure(pipeline: Pipeline, seconds: float = SECONDS) -> Speed:
     return Speed(
         cpu_path(),
         get_num_threads(),
-        _push_latency(pipeline, seconds),
+        (_push_latency if pipeline.interval else _tick_latency)(pipeline, seconds),
         step_latency(network, seconds),
         _latency(network.forward, cycle(windows), seconds),
         rows * 1e6 / series.p50,
@@ -109,6 +110,20 @@ def _inputs(
         arrays.append(x := rng.standard_normal((batch, *shape, width), dtype=np.float32))
         x[..., width - len(getattr(config, f"{kind}_categories")) :] = 0
     return tuple(arrays)
+
+
+def _tick_latency(pipeline: Pipeline, seconds: float) -> Latency:
+    """On a generated order book."""
+    from tickcast.data.ticks.generate import generate_events
+
+    events = (
+        (pipeline.series[0], time, *values[:SIDE], int(values[SIDE]))
+        for chunk in generate_events(_TICKS)
+        for time, values in zip(chunk.time.tolist(), chunk.values.tolist(), strict=True)
+    )
+    return _latency(
+        SeriesSet(replace(pipeline, until=0)).push_tick, iter(list(events)), seconds, _TICKS // 10
+    )
 
 
 def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:

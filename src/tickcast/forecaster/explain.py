@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tickcast.compiled.struct import I64
 from tickcast.data.frames import parse_bound, spans, stamps_of
 from tickcast.data.options import MAX_TIME
+from tickcast.data.ticks.events import Events
 from tickcast.errors import DataError
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.panel.kind import Panel
+from tickcast.features.ticks.state import STAMPS_PER_ROW
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.serving.features import Features
+from tickcast.serving.series import SeriesState
+from tickcast.serving.ticks import origins_of
 
 _EXPLAINED_ORIGINS = 4096
 _EXPLAINED_SERIES = 48
@@ -41,11 +46,20 @@ def sample(frame: pl.DataFrame, since: Any, lookback: int) -> pl.DataFrame:
     return pl.concat(frame[own] for own in rows[:: -(-len(rows) // _EXPLAINED_SERIES)])
 
 
+def one_for_each_row(state: SeriesState, events: Events, since: int) -> I64:
+    """An origin for each of the encoder's rows among the next events."""
+    origins, stamps = origins_of(events), state.struct.inputs.state.stamps
+    origins = origins[(STAMPS_PER_ROW // 2 - stamps) % STAMPS_PER_ROW :: STAMPS_PER_ROW]
+    return origins[events.time[origins] >= since]
+
+
 def explain(
     network: TemporalFusionTransformer, tables: list[Features], featurizer: Featurizer
 ) -> Explanation:
     """Mean weights over origins spread evenly through `tables`, each of which begins with its warm-up."""
     warm_up = network.config.lookback - 1
+    if not (tables := [table for table in tables if len(table.origin) > warm_up][:_EXPLAINED_SERIES]):
+        raise DataError(f"too little history: no origin to explain has {warm_up + 1} rows of lookback")
     weights = []
     for table in tables:
         count = min(len(table.origin) - warm_up, _EXPLAINED_ORIGINS // len(tables))

@@ -1,6 +1,6 @@
 """The fitted model, as users hold it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, partial
@@ -11,10 +11,11 @@ import polars as pl
 
 from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import tracking_memory
+from tickcast.compiled.struct import I64
 from tickcast.config import TFTConfig, check_options
 from tickcast.data import read as reading
 from tickcast.data.frames import parse_bound
-from tickcast.data.options import MAX_TIME, ReadOptions
+from tickcast.data.options import MAX_TIME, ReadOptions, parse_interval, parse_time
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, ModelError
 from tickcast.features.rows import InputNames
@@ -27,6 +28,7 @@ from tickcast.serving.features import Features, tabulate
 from tickcast.serving.pipeline import Pipeline
 from tickcast.serving.series import SeriesFactory, SeriesState
 from tickcast.serving.table import as_frames
+from tickcast.serving.ticks import Tabulator, forecast_ticks, wanted_origins
 
 if TYPE_CHECKING:
     from tickcast.forecaster.explain import Explanation
@@ -83,7 +85,7 @@ class Forecaster:
 
     @property
     def interval(self) -> int:
-        """The bar size in nanoseconds."""
+        """The bar size in nanoseconds, or 0 for ticks."""
         return self.pipeline.interval
 
     @property
@@ -98,7 +100,7 @@ class Forecaster:
 
     @property
     def history(self) -> int:
-        """The recommended history, in bars: a longer one changes forecasts by under 2% of the 90% band."""
+        """The recommended history, in rows: a longer one changes forecasts by under 2% of the 90% band."""
         featurizer = self.pipeline.featurizer
         memory = featurizer.kind.memory, tracking_memory(self.pipeline.pace, featurizer.overlaps.max())
         return max(*memory, 10 * self.config.lookback)
@@ -136,7 +138,7 @@ class Forecaster:
     def zone(self, series: str) -> str:
         """The time zone whose clocks a series' schedule follows."""
         featurizer = self.pipeline.featurizer
-        return featurizer.schedules[featurizer.codes.get(series, 0)].zone
+        return featurizer.schedules[featurizer.codes.get(series, 0)].zone if self.interval else "UTC"
 
     def fp32(self) -> TemporalFusionTransformer:
         """The network in PyTorch."""
@@ -155,6 +157,8 @@ class Forecaster:
     def read(self, data: Any, **options: Any) -> pl.DataFrame:
         """`data` as this model sees it."""
         read = self._reading(options)
+        if not self.interval:
+            return pl.concat(events.to_frame() for events in self.pipeline.read_events(data, read))
         return self.pipeline.named(reading.load(data, read, self.pipeline.targets), read)
 
     def predict(
@@ -165,16 +169,19 @@ class Forecaster:
         precision: str = "int8",
         returns: bool = False,
         future: Any = None,
+        every: str | None = None,
         **options: Any,
     ) -> pl.DataFrame:
         """A row for each step of each origin from `since` on, or else of each series' last.
 
-        Quantiles are in the target's units, or with `returns` in cumulative log returns.
+        Quantiles are in the target's units, or with `returns` in cumulative log returns. For ticks,
+        `every`, such as "100ms", keeps only the first origin in each span of that length.
         """
         chunks = self.predict_chunks(
-            data, since, precision=precision, returns=returns, future=future, **options
+            data, since, precision=precision, returns=returns, future=future, every=every, **options
         )
-        return pl.concat(chunks, rechunk=False)
+        table = pl.concat(chunks, rechunk=False)
+        return table if table["series"].is_sorted() else table.sort("series", maintain_order=True)
 
     def predict_chunks(
         self, data: Any, since: Time = None, *, returns: bool = False, **options: Any
@@ -188,7 +195,13 @@ class Forecaster:
         return as_frames(self.forecasts(data, since, **options), self.pipeline, returns=returns)
 
     def forecasts(
-        self, data: Any, since: Time = None, precision: str = "int8", future: Any = None, **options: Any
+        self,
+        data: Any,
+        since: Time = None,
+        precision: str = "int8",
+        future: Any = None,
+        every: str | None = None,
+        **options: Any,
     ) -> Iterator[Forecasts]:
         """`predict`'s numbers as arrays, a run of origins at a time."""
         if precision not in ("int8", "fp32"):
@@ -199,7 +212,13 @@ class Forecaster:
             from tickcast.forecaster.fp32 import TorchStream
 
             runner = partial(TorchStream, network)
-        frame, known = self.read(data, **options), self.pipeline.read_future(future, self._reading(options))
+        known, span = self.pipeline.read_future(future, self._reading(options)), self._every(every)
+        if not self.interval:
+            chunks = self.pipeline.read_events(data, self._reading(options))
+            return forecast_ticks(
+                self.pipeline, chunks, None if since is None else parse_time(since), span, runner
+            )
+        frame = self.read(data, **options)
         return forecast(
             self.pipeline, frame, None if since is None else parse_bound(frame, since), known, runner
         )
@@ -220,26 +239,67 @@ class Forecaster:
         )
 
     def features(
-        self, data: Any, since: Time = None, future: Any = None, target: str | None = None
+        self,
+        data: Any,
+        since: Time = None,
+        future: Any = None,
+        target: str | None = None,
+        every: str | None = None,
     ) -> dict[str, Features]:
-        """Each series' network inputs, scales and outcomes, for every row from `since` on.
+        """Each series' network inputs, scales and outcomes, for every origin from `since` on.
 
-        `target` chooses among several; the default is the first.
+        `target` chooses among several; the default is the first. `every` thins ticks, as in `predict`.
         """
+        if (span := self._every(every)) or not self.interval:
+            return self._tabulate_ticks(data, since, partial(wanted_origins, every=span))
         return self._tabulate(self.read(data), since, future, target, inputs=True)
 
     def outcomes(self, data: Any, since: Time = None, target: str | None = None) -> dict[str, Features]:
-        """`features` without the inputs, which take most of the room."""
+        """`features` without the inputs of bars or a panel, which take most of the room."""
+        if not self.interval:
+            return self.features(data, since)
         return self._tabulate(self.read(data), since, None, target, inputs=False)
 
     def explain(self, data: Any, since: Time = None, future: Any = None) -> Explanation:
         """Variable importance and attention by lag, averaged over origins from `since` on, and effects."""
         network, lookback = self.fp32(), self.config.lookback
-        from tickcast.forecaster.explain import explain, sample
+        from tickcast.forecaster.explain import explain, one_for_each_row, sample
 
-        frame = sample(self.read(data), since, lookback)
-        tables = self._tabulate(frame, since, future, None, inputs=True, warm_up=lookback - 1)
+        if self.interval:
+            frame = sample(self.read(data), since, lookback)
+            tables = self._tabulate(frame, since, future, None, inputs=True, warm_up=lookback - 1)
+        else:
+            tables = self._tabulate_ticks(data, since, one_for_each_row)
         return explain(network, list(tables.values()), self.pipeline.featurizer)
+
+    def risk(self, data: Any, positions: Any, since: Time = None, **options: Any) -> pl.DataFrame:
+        """VaR and expected shortfall in currency, of each position and of `portfolio`."""
+        from tickcast.forecaster.risk import risk
+
+        return risk(self, data, positions, since, **options)
+
+    def touch(
+        self, data: Any, below: float, above: float, since: Time = None, **options: Any
+    ) -> pl.DataFrame:
+        """The chances that prices these distances from the origin's close are touched, and which is first."""
+        from tickcast.forecaster.risk import touch
+
+        return touch(self, data, below, above, since, **options)
+
+    def _every(self, every: str | None) -> int | None:
+        if every is not None and self.interval:
+            raise ConfigError("every thins the forecasts of a tick model, and this one is not")
+        return None if every is None else parse_interval(every)
+
+    def _tabulate_ticks(self, data: Any, since: Time, choose: Callable[..., I64]) -> dict[str, Features]:
+        tabulator, start = (
+            Tabulator(self.pipeline.featurizer),
+            -MAX_TIME if since is None else parse_time(since),
+        )
+        for events in self.pipeline.read_events(data, self.read_options):
+            self.pipeline.check_series([events.series])
+            tabulator.add(events, partial(choose, events=events, since=start))
+        return tabulator.features()
 
     def _tabulate(
         self,

@@ -38,6 +38,7 @@ class Forecasts:
     times: I64  # [origin, step]
     quantiles: F64  # [origin, step, level], after an axis of targets if there are several
     suspect: NDArray[np.bool_]  # [origin]
+    extras: F64  # [origin, step, extra]: a tick model's `mean`, `p_down` and `p_up`
 
 
 def feed(
@@ -90,6 +91,7 @@ def forecasts_of(state: SeriesState, series: SeriesRows, run: Run, origins: I64)
         ),
         *(run.last[origins], run.origins.times[origins], quantiles if len(quantiles) > 1 else quantiles[0]),
         run.flags[origins] & DOUBTED > 0,
+        run.extras[origins],
     )
 
 

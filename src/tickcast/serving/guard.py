@@ -21,7 +21,7 @@ STANDS, DROPPED, MENDED = range(3)  # what a review makes of the held row
 _RETURN = 0.2  # the next row refutes a move if it lies within this share of it from the price before
 _FORESEEN = 0.1  # a move is not doubted if the model expected this share of it
 _SUSPECT_SIZE, _PEAK_SIZE = 50.0, 3.0  # a size is suspect past so many usual ones, and times the peak
-_SUSPECT_SKIP, _PEAK_SKIP = 5, 2.0  # likewise for rows that were skipped
+_PEAK_SKIP = 2.0
 _ROLL = 30.0  # how much further a price may move to another contract
 _IDLE = 0.05  # the variance of a move while no row comes, as a share of that while they do
 _RATE = 1 / 32  # of usual values
@@ -74,6 +74,7 @@ class Guard(Struct):
     suspect_move: float
     peak_move: float
     held_move: float
+    suspect_skip: float  # nanoseconds
     interval: int
     fitted_move: float  # stands for the usual move until some have been seen
     moves: Extent
@@ -94,6 +95,7 @@ class Guard(Struct):
             **{
                 name: getattr(layout, name) for name in ("relative", "suspect_move", "peak_move", "held_move")
             },
+            suspect_skip=layout.suspect_skip * (interval or LULL),
             interval=interval or LULL,
             fitted_move=fitted_move,
             **{name: Extent.blank() for name in ("moves", "volumes", "skips")},
@@ -171,7 +173,7 @@ def _size_limit(guard: Guard) -> float:
 
 @inline
 def _skip_limit(guard: Guard) -> float:
-    return max(1.0 * _SUSPECT_SKIP * guard.interval, _PEAK_SKIP * guard.skips.peak)
+    return max(guard.suspect_skip, _PEAK_SKIP * guard.skips.peak)
 
 
 @inline
@@ -267,7 +269,7 @@ def review_stamp(guard: Guard, row: Row) -> int:
     repeats = time == state.time and (state.age > 0 or row.last == state.last)
     if not (state.chances > 0 and state.trusted < time <= state.time) or repeats:
         return STANDS
-    goes_on = time - state.due <= max(1.0 * _SUSPECT_SKIP * guard.interval, (state.time - time) / 8)
+    goes_on = time - state.due <= max(guard.suspect_skip, (state.time - time) / 8)
     if not ((goes_on and not state.age) or state.trusted < state.contested < time):
         state.contested = time
         return STANDS

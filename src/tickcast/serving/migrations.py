@@ -57,6 +57,7 @@ def _upgrade(old: Tensors, contract: int, width: int) -> Tensors:
         **{f"{extent}/count": 0 for extent in ("moves", "volumes", "skips")},
     }
     real = {
+        "tracker/log_width": np.zeros(horizon),
         "pending/last": old["pending/close"],
         "pending/running": old["pending/running"][None],
         **{f"pending/{name}": old[f"pending/{name}"][..., None] for name in ("center", "scale")},

@@ -1,8 +1,8 @@
 """Everything that serving needs of a model."""
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +18,13 @@ from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.kind import kind_of
+from tickcast.features.ticks.state import STAMPS_PER_ROW
 from tickcast.serving.faults import check_bar_size
 from tickcast.serving.series import SeriesFactory
 
 if TYPE_CHECKING:
     from tickcast.data.read import Loaded
+    from tickcast.data.ticks.events import Events
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +72,35 @@ class Pipeline:
         featurizer = self.featurizer
         overlap = np.repeat(featurizer.overlaps, len(featurizer.targets))
         calibration = Calibration.of(
-            self.correction, self.network.config.levels, self.pace, overlap, featurizer.drifts
+            self.correction,
+            self.network.config.levels,
+            self.pace,
+            overlap,
+            featurizer.drifts,
+            widths=not featurizer.kind.scheduled,
         )
         return SeriesFactory(featurizer, self.network, calibration, self.until)
+
+    @property
+    def warm_up(self) -> int:
+        """Rows before the first forecast; for ticks, stamps that have a mid."""
+        lookback = self.network.config.lookback
+        return lookback if self.featurizer.kind.scheduled else (lookback - 1) * STAMPS_PER_ROW + 1
+
+    def read_events(self, data: Any, options: ReadOptions) -> Iterator[Events]:
+        """A tick model's data, under the name of its only series if all it has for a name is its file's."""
+        from tickcast.data.ticks.read import read_events
+
+        reader, name = read_events(data, options), None
+        for events in reader:
+            if (
+                name is None
+                and len(self.series) == len(reader.unnamed) == 1
+                and events.series in reader.unnamed
+            ):
+                quotes = events.to_frame().select("time", close="bid")
+                name = self.series[0] if self._is_own(events.series, quotes, options) else events.series
+            yield replace(events, series=name) if name and events.series in reader.unnamed else events
 
     def read_future(self, future: Any, options: ReadOptions) -> pl.DataFrame | None:
         """The table of known inputs in a file or a frame, if one is given."""
@@ -123,14 +151,21 @@ class Pipeline:
         self.check_times(frame)
         if not (len(self.series) == len(unnamed) == 1 and frame["series"].is_in(unnamed).all()):
             return frame
-        if kind.market and is_market(frame) and not options.name:
-            try:
-                check_instrument(*unnamed, frame, self.series[0], kind.tick(1), kind.price(1), self.span)
-            except DataError:
-                if self.any_series:
-                    return frame
-                raise
+        if kind.market and is_market(frame) and not self._is_own(unnamed.pop(), frame, options):
+            return frame
         return frame.with_columns(series=pl.lit(self.series[0]))
+
+    def _is_own(self, name: str, prices: pl.DataFrame, options: ReadOptions) -> bool:
+        """Whether a file's prices may be of the only series. If not, only `any_series` serves them."""
+        kind = self.featurizer.kind
+        try:
+            if not options.name:
+                check_instrument(name, prices, self.series[0], kind.tick(1), kind.price(1), self.span)
+        except DataError:
+            if not self.any_series:
+                raise
+            return False
+        return True
 
     def check(self, frame: pl.DataFrame, shortest: int = 0) -> dict[str, int]:
         """Each series' length, once those of at least `shortest` rows are known to suit this model."""

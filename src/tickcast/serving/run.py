@@ -41,6 +41,7 @@ class Run(Struct):
     raw: F32  # [origin, step, output], from the network
     standardized: F64  # [step, target, level], of the latest
     quantiles: F64  # [origin, target, step, level], as served
+    extras: F64  # [origin, step, extra]: for ticks the mean, and the chances of a fall and of a rise
     outcomes: Outcomes
     # How many origins have been through the network and calibration, and how many outcomes learnt from.
     finished: int
@@ -48,7 +49,7 @@ class Run(Struct):
     network_hook: int  # a C function to run the network from one origin up to another, or 0
 
     @classmethod
-    def of(cls, featurizer: Featurizer, rows: int, levels: int = 0, outputs: int = 0) -> Run:
+    def of(cls, featurizer: Featurizer, rows: int, waiting: int, levels: int = 0, outputs: int = 0) -> Run:
         """Room for up to `rows` rows at a time: fewer, if that would take much memory."""
         names, horizon, targets = featurizer.names, featurizer.horizon, len(featurizer.targets)
         widest = max(len(names.historical), horizon * max(len(names.known), outputs, targets))
@@ -57,7 +58,7 @@ class Run(Struct):
         origins = Origins(
             times=np.zeros(steps, np.int64),
             **{name: np.zeros((*steps, targets)) for name in ("center", "scale")},
-            **{name: np.zeros(room) for name in ("least", "tick")},
+            **{name: np.zeros(room) for name in ("least", "tick", "nearest")},
         )
         return cls.blank(
             width=featurizer.width,
@@ -74,7 +75,8 @@ class Run(Struct):
             raw=np.zeros((*steps, outputs), np.float32),
             standardized=np.zeros((horizon, targets, levels)),
             quantiles=np.zeros((room, targets, horizon, levels)),
-            outcomes=Outcomes.allocate((room + featurizer.waiting) * horizon * targets),
+            extras=np.zeros((*steps, len(featurizer.kind.extras))),
+            outcomes=Outcomes.allocate((room + waiting) * horizon * targets),
         )
 
     def flagged(self, flag: int) -> I64:

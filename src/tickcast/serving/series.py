@@ -27,6 +27,9 @@ from tickcast.serving.guard import Guard
 from tickcast.serving.run import Run
 from tickcast.serving.step import Model, Progress, Series, step
 
+# A row writes only its own place in these, which a rollback gives up. So they need no backup.
+_RINGS = ("pending/due", "pending/center", "pending/scale", "tracker/served", "tracker/tracked")
+
 
 class SeriesFactory:
     """Makes the states of a model's series. With no network, they give only inputs and outcomes."""
@@ -37,8 +40,10 @@ class SeriesFactory:
         network: QuantizedTemporalFusionTransformer | None = None,
         calibration: Calibration | None = None,
         until: int = MAX_TIME,
+        waiting: int | None = None,
     ) -> None:
         self.featurizer, self.network, self.calibration = featurizer, network, calibration
+        self.waiting = waiting or featurizer.waiting
         config, places = network and network.config, featurizer.places
         self.sizes = (config.num_quantiles, config.num_outputs) if config else (0, 0)
         self.model = Model(
@@ -50,6 +55,7 @@ class SeriesFactory:
             lookback=config.lookback if config else 0,
             until=until,
             outputs=self.sizes[1],
+            levels=calibration and calibration.level,
             advance=advance if network else None,
             engine=network and network._runner.engine,
             units=Units.of(featurizer.targets, featurizer.horizon, self.sizes[0]),
@@ -57,7 +63,7 @@ class SeriesFactory:
 
     def run(self, rows: int) -> Run:
         """Buffers for up to `rows` rows at a time."""
-        return Run.of(self.featurizer, rows, *self.sizes)
+        return Run.of(self.featurizer, rows, self.waiting, *self.sizes)
 
 
 class SeriesState:
@@ -86,7 +92,7 @@ class SeriesState:
         table, running = self.schedule and self.schedule.timetable, running or kind.start(code)
         clock, progress = Clock.start(table, featurizer.min_gap), Progress(encoded=0, flags=0)
         pending = Pending.start(
-            table, kind.market, featurizer.target_table, featurizer.horizon, featurizer.waiting
+            table, kind.market, featurizer.target_table, featurizer.horizon, factory.waiting
         )
         tracker = factory.calibration and Tracker.start(factory.calibration, pending.size)
         self.clock = clock.state
@@ -99,7 +105,8 @@ class SeriesState:
         }
         self._arrays = _views(parts | ({"tracker": tracker.state} if tracker else {}))
         network = self.network and self.network._state
-        lasting = [*self._arrays.values(), *(self.runner.arrays if self.runner else ())]
+        lasting = [array for key, array in self._arrays.items() if key not in _RINGS]
+        lasting += self.runner.arrays if self.runner else []
         lasting += [network.floats, network.memory.views()["seen"]] if network else []
         inputs = len(kind.layout.fields), len(columns.observed.names), len(columns.known.names)
         self.struct = Series(

@@ -18,10 +18,12 @@ from tickcast.features.kind import Stages, call_stage
 from tickcast.features.outcomes import Pending, await_outcomes, resolve_outcomes
 from tickcast.features.rows import ENCODED, ORIGIN, TRACKED
 from tickcast.features.steps import Steps, stamp_steps
+from tickcast.features.ticks.scale import EXTRA_OUTPUTS, MEAN, P_DOWN, P_UP, direction_chances, snap
 from tickcast.features.units import Units, to_target_units
 from tickcast.serving.guard import MENDED, STANDS, Guard, doubt, review_stamp, review_values
 from tickcast.serving.run import DOUBTED, FORECAST, LEARNS, REPLAYED, Run
 
+_EXTRAS = len(EXTRA_OUTPUTS)
 _advance_at = call_at(advance)
 
 
@@ -36,6 +38,7 @@ class Model(Struct):
     lookback: int
     until: int  # origins before it were fitted on, so their outcomes teach nothing
     outputs: int  # of the network, for each step
+    levels: F64
     advance: Code
     engine: Engine
     units: Units
@@ -96,7 +99,7 @@ def _add_origin(series: Series, run: Run, source: int, flags: int) -> None:
     if not flags & (FORECAST | TRACKED):
         return
     call_stage(model.stages.look_ahead, (series.inputs, row))
-    origins.least[at], origins.tick[at] = row.least, row.tick
+    origins.least[at], origins.tick[at], origins.nearest[at] = row.least, row.tick, row.nearest
     for step in range(row.horizon):
         place = at * row.horizon + step
         origins.times[place], run.coverage[place] = row.times[step], row.coverage[step]
@@ -175,6 +178,21 @@ def _learn(tracker: Tracker, run: Run, origin: int) -> None:
 
 
 @kernel
+def _place_on_grid(model: Model, run: Run, at: int, out: F64) -> None:
+    """Write a tick's mean and probabilities, and move its quantiles to the prices that agree with those."""
+    origins, levels = run.origins, model.units.levels
+    for ahead in range(model.units.horizon):
+        place = at * model.units.horizon + ahead
+        raw, extras = shifted(run.raw, place * model.outputs + levels), shifted(run.extras, place * _EXTRAS)
+        mid, scale, prices = origins.center[place], origins.scale[place], shifted(out, ahead * levels)
+        chances = direction_chances(raw)
+        extras[MEAN], (extras[P_DOWN], extras[P_UP]) = mid + scale * raw[MEAN], chances
+        snap(prices, model.levels, levels, mid, (origins.tick[at], origins.nearest[at]), chances)
+        for k in range(levels if run.flags[at] & LEARNS else 0):
+            run.standardized[ahead * levels + k] = (prices[k] - mid) / scale
+
+
+@kernel
 def _serve(series: Series, run: Run, at: int) -> None:
     """Calibrate an origin's forecast, and put it in its targets' units."""
     model, units = series.model, series.model.units
@@ -192,6 +210,8 @@ def _serve(series: Series, run: Run, at: int) -> None:
             )
     out = shifted(run.quantiles, at * units.count * units.horizon * units.levels)
     to_target_units(units, run.origins, at, run.standardized, out)
+    if model.outputs > units.count * units.levels:
+        _place_on_grid(model, run, at, out)
 
 
 @kernel

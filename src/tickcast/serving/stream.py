@@ -11,20 +11,22 @@ import polars as pl
 
 from tickcast.compiled.jit import call_at, entry
 from tickcast.compiled.struct import F64, I64, Code, Struct, given, shifted
-from tickcast.data.options import format_time
+from tickcast.data.options import MAX_TIME, format_time
 from tickcast.data.symbols import identify, root
+from tickcast.data.ticks.events import Events
 from tickcast.errors import DataError, InputError, RejectedBar, TickcastWarning
 from tickcast.features.covariates import LISTED, OUTSIDE
-from tickcast.features.rows import NOT_READY, UNCOVERED
+from tickcast.features.rows import NOT_READY, OK, UNCOVERED
 from tickcast.features.series import future_covariates
 from tickcast.files import Tensors
 from tickcast.serving import snapshot
-from tickcast.serving.batch import feed
+from tickcast.serving.batch import Forecasts, feed
 from tickcast.serving.faults import Rejections, explain_fault
 from tickcast.serving.pipeline import Pipeline
 from tickcast.serving.run import Run
 from tickcast.serving.series import SeriesState
 from tickcast.serving.step import Series, step
+from tickcast.serving.ticks import RUN_EVENTS, forecast_events, wanted_origins
 
 log = logging.getLogger("tickcast.live")
 REFUTED = 4  # added to a push's status if its row refuted the one before
@@ -59,6 +61,13 @@ def push_row(
     return status + REFUTED * (status >= 0 and series.guard.state.refuted > refuted)
 
 
+@entry
+def forecast_now(pusher: Pusher, series: Series) -> int:
+    """Forecast a series of ticks from its state as it is, as the run's first origin. Returns its status."""
+    _step_at(pusher.step, (series, pusher.run, 0))
+    return pusher.run.status[0]
+
+
 class SeriesSet:
     """The running state of any number of series. Use it from one thread at a time."""
 
@@ -71,8 +80,10 @@ class SeriesSet:
         self._columns, self._future = featurizer.columns, future_covariates(None, featurizer.columns.known)
         self._has_columns, self._kind = bool(len(self._columns.order)), featurizer.kind.name
         self._shape = self._run.quantiles.shape[2 if len(featurizer.targets) == 1 else 1 :]
-        # The series that `push` can take with no more ado: each one's address, contract and its number.
+        # The series that a push can take with no more ado: each one's address, contract and its number.
         self._bars: dict[str, tuple[int, str | None, int]] = {}
+        self._ticks: dict[str, tuple[int, str | None, int]] = {}
+        self._bulk: Run | None = None
 
     def push(
         self,
@@ -112,10 +123,123 @@ class SeriesSet:
                 )
             except TypeError, ValueError, OverflowError:
                 pass
-            if status == 0:
+            if status == OK:
                 return result
         values = open, high, low, close, nan if volume is None else volume
         return self._push_with_care("bars", series, time_ns, contract, values, inputs, result, status)
+
+    def push_tick(
+        self,
+        series: str,
+        time_ns: int,
+        bid: float,
+        ask: float,
+        bid_size: float,
+        ask_size: float,
+        price: float = nan,
+        size: float = 0.0,
+        side: int = 0,
+        contract: str | None = None,
+        *,
+        out: F64 | None = None,
+    ) -> F64 | None:
+        """Take an event with the quote in force, and return quantiles [step, level] of the mid.
+
+        `price` and `size` are a trade's, and `side` is 1 if its aggressor bought, -1 if it sold, or else 0.
+        Returns None during warm-up, and while this stamp has had no ask above the bid.
+        """
+        result = np.empty(self._shape) if out is None else self._checked(out)
+        bound, status = self._ticks.get(series), None
+        if bound and bound[1] == contract:
+            try:  # noqa: SIM105
+                status = self._push(
+                    self._address,
+                    bound[0],
+                    time_ns,
+                    bound[2],
+                    bid,
+                    ask,
+                    bid_size,
+                    ask_size,
+                    price,
+                    size,
+                    side,
+                    result,
+                )
+            except TypeError, ValueError, OverflowError:
+                pass
+            if status == OK:
+                return result
+            if status == NOT_READY:
+                return None
+        values = bid, ask, bid_size, ask_size, price, size, side
+        return self._push_with_care("ticks", series, time_ns, contract, values, None, result, status)
+
+    def absorb_tick(
+        self,
+        series: str,
+        time_ns: int,
+        bid: float,
+        ask: float,
+        bid_size: float,
+        ask_size: float,
+        price: float = nan,
+        size: float = 0.0,
+        side: int = 0,
+        contract: str | None = None,
+    ) -> None:
+        """`push_tick` without a forecast, for bursts. Later forecasts are the same either way."""
+        bound, status = self._ticks.get(series), None
+        if bound and bound[1] == contract:
+            try:  # noqa: SIM105
+                status = self._push(
+                    self._address,
+                    bound[0],
+                    time_ns,
+                    bound[2],
+                    bid,
+                    ask,
+                    bid_size,
+                    ask_size,
+                    price,
+                    size,
+                    side,
+                    None,
+                )
+            except TypeError, ValueError, OverflowError:
+                pass
+            if status in (OK, NOT_READY):
+                return
+        values = bid, ask, bid_size, ask_size, price, size, side
+        self._push_with_care("ticks", series, time_ns, contract, values, None, None, status)
+
+    def forecast(self, series: str) -> F64 | None:
+        """What `push_tick` returns, or would have, for the series' last event."""
+        return self._run.quantiles[0, 0].copy() if self._forecast_now(series) else None
+
+    def probabilities(self, series: str) -> F64 | None:
+        """The rest of that forecast: [step, 3] holds the mean of the mid, `p_down` and `p_up`."""
+        return self._run.extras[0].copy() if self._forecast_now(series) else None
+
+    def take_events(
+        self, events: Events, every: int | None = None, since: int | None = None
+    ) -> list[Forecasts]:
+        """Take a chunk of events in bulk, and forecast from its origins, as `predict` does.
+
+        `every` and `since` are nanoseconds, and thin the origins. A chunk should end with a whole stamp.
+        """
+        self._check_kind("ticks")
+        state = self.states.get(events.series) or self._open(events.series, {})
+        self._bulk, rejections = (
+            self._bulk or self.pipeline.factory.run(RUN_EVENTS),
+            Rejections(state.featurizer),
+        )
+        origins = wanted_origins(state, events, every, -MAX_TIME if since is None else since)
+        try:
+            return list(forecast_events(state, events, self._bulk, origins, rejections))
+        finally:
+            self._keep(state)
+            rejections.warn()
 
     def push_value(
         self, series: str, time_ns: int, value: float | None, inputs: Mapping[str, Any] | None = None
@@ -198,20 +322,32 @@ class SeriesSet:
         restored = snapshot.unpack(self.pipeline.factory, state)
         self.states.clear()
         self._bars.clear()
+        self._ticks.clear()
         for own in restored:
             own.expect(self._future(own.name))
             self._keep(own)
 
     def __getitem__(self, series: str) -> SeriesState:
         if series not in self.states:
-            raise DataError(f"the stream has had no bar of {series}")
+            raise DataError(f"the stream has had no row of {series}")
         return self.states[series]
 
     def _keep(self, state: SeriesState) -> None:
         if state.clock.count:
             self.states[state.name] = state
-            if self._kind == "bars" and not self._has_columns:
-                self._bars[state.name] = state.address, state.contract, state.clock.contract
+            if self._kind != "panel" and not self._has_columns:
+                quick = self._bars if self._kind == "bars" else self._ticks
+                quick[state.name] = state.address, state.contract, state.clock.contract
+
+    def _check_kind(self, kind: str) -> None:
+        if kind != self._kind:
+            raise RejectedBar(
+                f"this model was fitted on {self.pipeline.featurizer.kind.noun}: use {_CALLS[self._kind]}"
+            )
+
+    def _forecast_now(self, series: str) -> bool:
+        self._check_kind("ticks")
+        return forecast_now.native(self._address, self[series].address) != NOT_READY
 
     def _checked(self, out: Any) -> F64:
         if not (
@@ -235,10 +371,7 @@ class SeriesSet:
         status: int | None = None,
     ) -> F64 | None:
         """A push with every check and message. If it has been made already, `status` is what came of it."""
-        if kind != self._kind:
-            raise RejectedBar(
-                f"this model was fitted on {self.pipeline.featurizer.kind.noun}: use {_CALLS[self._kind]}"
-            )
+        self._check_kind(kind)
         inputs = {} if inputs is None else inputs
         try:
             state = self.states.get(series) or self._open(series, inputs)

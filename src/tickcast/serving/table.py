@@ -40,7 +40,7 @@ def _frame(parts: Sequence[Forecasts], pipeline: Pipeline, returns: bool) -> pl.
         return pl.Series(times).cast(UTC if pipeline.dated else pl.Int64)
 
     targets, times, origins = pipeline.featurizer.targets, joined("times"), joined("origin")
-    count, horizon = times.shape
+    (count, horizon), extras = times.shape, pipeline.featurizer.kind.extras
     quantiles = joined("quantiles", -3).reshape(len(targets), count, horizon, -1)
     quantiles = np.log(quantiles / joined("last")[:, None, None]) if returns else quantiles
     columns = np.ascontiguousarray(quantiles.transpose(3, 1, 0, 2)).reshape(quantiles.shape[3], -1)
@@ -62,6 +62,7 @@ def _frame(parts: Sequence[Forecasts], pipeline: Pipeline, returns: bool) -> pl.
             "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count * len(targets)),
             "time": stamps(times.repeat(len(targets), 0).ravel()),
             **dict(zip(level_names(pipeline.network.config.levels), columns, strict=True)),
+            **dict(zip(extras, joined("extras").reshape(count * horizon, len(extras)).T, strict=True)),
             "suspect": joined("suspect")[origin],
         }
     )

@@ -20,7 +20,7 @@ from tickcast.training.segments import Examples
 MAX_INPUT_BYTES = 16 << 30
 WARM_UPS = 4  # lookbacks of earlier rows that a held-out stretch runs over first
 _HALF_CODES = 2048  # float16 holds whole numbers up to this
-_MAX_TARGET = 1e4
+MAX_TARGET = 1e4
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,13 @@ def make_examples(
         after.targets[unlisted[firsts[i] :].repeat(len(featurizer.targets), 1)] = np.nan
         after.targets[: max(cuts[i], lookback - 1) - firsts[i]] = np.nan
         weigh(before.weights, after.weights)
+    if len(featurizer.targets) > 1:  # so that each target counts alike
+        sample = training.targets[:: 1 + len(training.targets) // 200_000].reshape(
+            -1, len(featurizer.targets)
+        )
+        size = np.nan_to_num(np.nanmean(np.abs(sample - np.nanmedian(sample, 0)), 0), nan=1.0).clip(0.02)
+        for part in (training, held_out):
+            part.weights[:] /= size / size.mean()
     return Split(training, held_out)
 
 
@@ -76,7 +83,7 @@ def dithered(run: Run, rng: np.random.Generator) -> Any:
     """
     outcomes, decided = run.outcomes, slice(run.outcomes.count)
     noise = outcomes.relative_tick[decided] * rng.uniform(-0.5, 0.5, outcomes.count)
-    return (outcomes.standardized[decided] + noise).clip(-_MAX_TARGET, _MAX_TARGET)
+    return (outcomes.standardized[decided] + noise).clip(-MAX_TARGET, MAX_TARGET)
 
 
 def check_room(

@@ -7,34 +7,28 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numba.core.event import install_timer
 
 from tickcast import __version__
 from tickcast.calibration.heldout import fit_correction
 from tickcast.compiled.struct import F64
 from tickcast.config import FitOptions, TFTConfig, check_options, pick
-from tickcast.data import read as reading
-from tickcast.data.frames import before, is_dated, parse_bound, stamps_of
-from tickcast.data.options import DAY, ReadOptions, format_time
-from tickcast.errors import ConfigError, DataError, TickcastWarning
-from tickcast.features.kind import kind_of
+from tickcast.data.options import DAY, ReadOptions, format_time, is_step
+from tickcast.errors import ConfigError, TickcastWarning
 from tickcast.forecaster.file import TrainingRecord
 from tickcast.forecaster.forecaster import Forecaster, load
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.serving.pipeline import Pipeline
 from tickcast.training.distributed import choose_device, seeded
-from tickcast.training.examples import check_room, make_examples
-from tickcast.training.featurize import fit_featurizer
 from tickcast.training.loop import Observer, train
-from tickcast.training.rows import usable_rows
+from tickcast.training.objective import ExtrasLoss, plain_outputs, quantiles_of
+from tickcast.training.rows import prepare_rows
 from tickcast.training.segments import Examples
+from tickcast.training.ticks import prepare_ticks, with_defaults
 from tickcast.training.validation import HeldOut
 
 _STOPPING_STEPS = 400_000  # held-out origins times steps, for each validation
 _CALIBRATION_STEPS = 1_500_000
-_PACE = (250, 4000)  # bounds on online calibration's pace, in bars
-_DIRECTION_PENALTY = 0.015  # drops a predicted move of under about a twentieth of the scale
 _FINISHING = 0.04  # the share of max_time that is kept for calibration
 _NOT_RECORDED = ("until", "checkpoint", "resume", "init", "any_series", "progress")
 _FIXED_BY_INIT = (
@@ -66,44 +60,37 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
 
     compiling: list[float] = []  # a first run's compile must not use up the time for training
     with install_timer("numba:compiler_lock", compiling.append):
-        if parent:
-            frame, lag = parent.read(data, **asdict(read)), parent.pipeline.featurizer.schedules[0].lag
-        else:
-            loaded = reading.load(data, read, fitting.target)
-            frame, lag, read = loaded.frame, loaded.day_lag, replace(read, tz=loaded.zone)
-        kind, until = kind_of(frame), None if fitting.until is None else parse_bound(frame, fitting.until)
-        frame = before(frame, until)
-        check_room(len(frame), *kind.least_inputs, fitting.steps, 1)
-        frames, size = usable_rows(kind, frame, until, fitting.lookback, lag, read.known)
-        stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
-        split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
-        if parent:
-            parent.pipeline.check(frame)
-        featurizer = (
-            parent.pipeline.featurizer
-            if parent
-            else fit_featurizer(kind, frames, size, split, fitting, read, lag)
+        reading_began = time.monotonic()
+        data = (
+            prepare_ticks(data, fitting, read, parent, options)
+            if read.ticks
+            else prepare_rows(data, fitting, read, parent)
         )
-        examples = make_examples(featurizer, frames, split, fitting.lookback, fitting.seed)
+        if read.ticks and options.get("max_time") is None:  # months of ticks take long to read
+            started += max(time.monotonic() - reading_began - sum(compiling), 0)
+        featurizer, examples, fitting, until, last = (
+            data.featurizer,
+            data.examples,
+            data.fitting,
+            data.until,
+            data.last,
+        )
         stopping, calibrating = (
             HeldOut(examples.held_out, fitting.lookback, steps // featurizer.horizon)
             for steps in (_STOPPING_STEPS, _CALIBRATION_STEPS)
         )
         config = TFTConfig(**fitting.network_sizes | featurizer.network_sizes)
-        baseline = _plain_quantiles(examples.training, config)
+        baseline = plain_outputs(examples.training, config)
         if parent:
             network = TemporalFusionTransformer.from_tensors(config, parent.fp32().tensors())
         else:
-            with seeded(fitting.seed):
-                network = TemporalFusionTransformer(config)
-            network.start_at(baseline.reshape(config.prediction_horizon, -1))
+            network = _new_network(config, examples.training, baseline, fitting.seed)
         stopping.forecasts(network.quantize(), most=1)
+    extras = ExtrasLoss(examples.training) if config.num_extra_outputs else None
 
     def validate(candidate: TemporalFusionTransformer) -> float:
-        return stopping.loss(stopping.forecasts(candidate.quantize()), config.levels)
+        return stopping.loss(stopping.forecasts(candidate.quantize()), config, extras)
 
-    if fitting.direction_penalty is None and featurizer.drifts.any():
-        fitting = replace(fitting, direction_penalty=_DIRECTION_PENALTY)
     started += sum(compiling) - min(_FINISHING * fitting.time_limit, 5)
     trained = train(
         network, examples.training, validate, fitting, started=started, on_validation=on_validation
@@ -111,48 +98,61 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
 
     int8 = trained.network.quantize()
     raw = calibrating.forecasts(int8)
-    correction = fit_correction(
-        raw, calibrating.targets, config.levels, config.center, drifts=featurizer.drifts
-    )
-    last = int(stamps.max())
-    if until is not None and is_dated(frame) and until > max(time.time_ns(), last) + 366 * DAY:
+    quantiles = quantiles_of(raw, config)
+    # A tick's quantiles are placed by its probabilities, which a shift would contradict.
+    outcomes = np.full_like(calibrating.targets, np.nan) if extras else calibrating.targets
+    correction = fit_correction(quantiles, outcomes, config.levels, config.center, drifts=featurizer.drifts)
+    if until is not None and not is_step(until) and until > max(time.time_ns(), last) + 366 * DAY:
         text = f"until is {format_time(until)}, so all that comes before then will count as in sample"
         warnings.warn(text, TickcastWarning, stacklevel=2)
     until = last + 1 if until is None else until
-    pace = int(np.clip(np.median([len(bars) for bars in frames.values()]) // 10, *_PACE))
     record = TrainingRecord(
-        *(int(stamps.min()), split, last, len(stamps), trained.steps, trained.stopped),
+        *(data.first, data.split, last, data.rows, trained.steps, trained.stopped),
         validation={
-            "loss": calibrating.loss(raw, config.levels),
-            "baseline_loss": calibrating.loss(baseline.astype(np.float32), config.levels),
-            "coverage_90": calibrating.coverage(raw, config.levels),
+            "loss": calibrating.loss(raw, config),
+            "baseline_loss": calibrating.loss(baseline.astype(np.float32), config),
+            "coverage_90": None if extras else calibrating.coverage(quantiles, config.levels),
         },
         losses=trained.history,
         options={name: value for name, value in asdict(fitting).items() if name not in _NOT_RECORDED},
         versions={"tickcast": __version__, **{name: version(name) for name in ("torch", "numba", "numpy")}},
     )
-    # What the parent was fitted on is in sample too.
-    pipeline = Pipeline(
-        featurizer,
-        int8,
-        correction,
-        pace,
-        max(until, parent.until) if parent else until,
-        fitting.target,
-        (record.first, last),
-    )
-    # A later table may hold only labels that look like numbers, or like missing ones.
-    read = replace(
-        read, categorical=tuple(name for name in read.input_columns if frame.schema[name] == pl.String)
-    )
-    return Forecaster(pipeline, read, record, trained.network.tensors())
+    until = max(until, parent.until) if parent else until  # what the parent was fitted on is in sample too
+    pipeline = Pipeline(featurizer, int8, correction, data.pace, until, fitting.target, (data.first, last))
+    return Forecaster(pipeline, data.read, record, trained.network.tensors())
+
+
+def _new_network(
+    config: TFTConfig, examples: Examples, baseline: F64, seed: int
+) -> TemporalFusionTransformer:
+    with seeded(seed):
+        network = TemporalFusionTransformer(config)
+    network.start_at(baseline)
+    if config.num_extra_outputs:  # how widely a tick's inputs vary differs from market to market
+        sample = slice(None, None, 1 + len(examples.targets) // 150_000)
+        network.standardize(
+            examples.static, *(x[sample].astype(np.float32) for x in (examples.historical, examples.future))
+        )
+        for selection in (network.historical, network.known):
+            selection.inputs.scale.clamp_(0.2, 1.0)
+    return network
 
 
 def _settle(options: dict[str, Any], parent: Forecaster | None) -> tuple[FitOptions, ReadOptions]:
     """The options in force. A fine-tuned model keeps its parent's shape and way of reading."""
     fitting, read = pick(options, FitOptions), pick(options, ReadOptions)
     if parent is None:
-        return FitOptions(**fitting), ReadOptions(**read)
+        reading = ReadOptions(**read)
+        return FitOptions(**with_defaults(fitting) if reading.ticks else fitting), reading
+    fitting = (
+        {
+            name: value
+            for name, value in with_defaults(fitting).items()
+            if name in fitting or name not in _FIXED_BY_INIT
+        }
+        if parent.read_options.ticks
+        else fitting
+    )
     kept = {name: parent.training.options[name] for name in _FIXED_BY_INIT}
     asked, settled = FitOptions(**kept | fitting), FitOptions(**fitting | kept)
     for name in _FIXED_BY_INIT:
@@ -161,15 +161,3 @@ def _settle(options: dict[str, Any], parent: Forecaster | None) -> tuple[FitOpti
                 f"init cannot change {name}: the model to fine-tune has {getattr(settled, name)}"
             )
     return settled, replace(parent.read_options, **read)
-
-
-def _plain_quantiles(examples: Examples, config: TFTConfig) -> F64:
-    """Each step's quantiles of the scaled outcomes: the baseline, and the network's start."""
-    sample = examples.targets[:: 1 + len(examples.targets) // 200_000]
-    known = [column[np.isfinite(column)] for column in sample.T]
-    if not all(map(len, known)):
-        raise DataError(
-            f"too little history: no training row has a known outcome {config.prediction_horizon} "
-            "steps on. Give more data or a shorter horizon"
-        )
-    return np.array([np.quantile(column, config.levels) for column in known], np.float64)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tickcast.config import FitOptions
 from tickcast.errors import ConfigError
 from tickcast.files import Tensors, checked
-from tickcast.model.loss import forget_penalty, pinball
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.training.distributed import Rank, seeded
+from tickcast.training.objective import Objective
 from tickcast.training.segments import Batch, Examples, Segments
 
 WARMUP_STEPS = 10
@@ -22,39 +22,6 @@ MAX_GRADIENT_NORM = 1.0
 FORGET_WEIGHT = 1.0
 MAX_AVERAGE_DECAY = 0.999
 MAX_STEP_BYTES = 32 << 30  # of one rank's activations
-
-
-class Objective(nn.Module):
-    """A batch's loss and forget penalty. It is a module so that DDP can wrap it.
-
-    The loss is the pinball loss, plus `direction_penalty` times the distance of each forecast's middle
-    from where the untrained head puts it. Like a lasso, that leaves a faint signal at zero and barely
-    touches a strong one.
-    """
-
-    def __init__(self, network: TemporalFusionTransformer, direction_penalty: float) -> None:
-        super().__init__()
-        self.network, self.direction_penalty = network, direction_penalty
-        self.levels = network.head.bias.new_tensor(network.config.levels)
-        self.middle = nn.functional.normalize(self.levels * (1 - self.levels), p=1, dim=0)
-        self.start = self._by_target(network.head.outputs(network.head.bias.detach()))
-
-    def _by_target(self, outputs: Tensor) -> Tensor:
-        """The quantiles `[...,H*T,Q]` among `outputs[...,H,:]`."""
-        c = self.network.config
-        return (
-            outputs[..., : c.num_targets * c.num_quantiles].flatten(-2).unflatten(-1, (-1, c.num_quantiles))
-        )
-
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        network = self.network
-        context, state = network.contextualize(batch.static), network.initial_state(len(batch.static))
-        encoded = network.encode(context, batch.historical, state, batch.origins)
-        quantiles = self._by_target(network.decode(context, batch.future, encoded.origins).quantiles)
-        losses = pinball(quantiles, batch.targets, self.levels)
-        if self.direction_penalty:
-            losses = losses + self.direction_penalty * ((quantiles - self.start) * self.middle).sum(-1).abs()
-        return (losses * batch.weights).sum(), forget_penalty(cast(Tensor, encoded.forget))
 
 
 class Learner:
@@ -68,7 +35,7 @@ class Learner:
         self.segments = Segments(examples, network.config, home)
         _check_memory(self.segments, self.part.stop - self.part.start)
         self.network = copy.deepcopy(network).to(rank.device).train().requires_grad_()
-        self.objective = rank.parallel(Objective(self.network, options.direction_penalty or 0.0))
+        self.objective = rank.parallel(Objective(self.network, examples, options))
         self.bf16 = rank.uses_bf16(network.config.hidden_dim)
         self.weights = dict(self.network.named_parameters())
         self.average = {name: x.detach().clone() for name, x in self.weights.items()}

@@ -1,26 +1,65 @@
-"""The rows that a fit may use: before `until`, of long enough series, and as the guard leaves them."""
+"""Bars or a panel to training data: rows before `until`, of long enough series, as the guard leaves them."""
 
 import warnings
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tickcast.data.frames import spans, split_series, stamps_of
+from tickcast.config import FitOptions
+from tickcast.data.frames import before, parse_bound, spans, split_series, stamps_of
 from tickcast.data.intervals import infer_interval, main_span
-from tickcast.data.options import DAY, format_time
+from tickcast.data.options import DAY, ReadOptions, format_time
+from tickcast.data.read import load
 from tickcast.errors import DataError, TickcastWarning, listed
 from tickcast.features.columns import RARE, Columns, Group
-from tickcast.features.kind import Kind
+from tickcast.features.kind import Kind, kind_of
 from tickcast.features.rows import NOT_POSITIVE
 from tickcast.features.series import each_series
+from tickcast.forecaster.forecaster import Forecaster
 from tickcast.serving.cleaning import clean
+from tickcast.training.examples import check_room, make_examples
+from tickcast.training.featurize import fit_featurizer
+from tickcast.training.prepared import Prepared
 
 MAX_SERIES = 100_000
+_PACE = (250, 4000)  # bounds on online calibration's pace, in bars
+_DIRECTION_PENALTY = 0.015  # drops a predicted move of under about a twentieth of the scale
 _UNUSUAL = 3.0  # standard deviations of a known input
 _MOST_BAD = 0.05  # of a series' rows
 
 
-def usable_rows(
+def prepare_rows(data: Any, fitting: FitOptions, read: ReadOptions, parent: Forecaster | None) -> Prepared:
+    """Read, cut, clean and featurize."""
+    if parent:
+        frame, lag = parent.read(data, **asdict(read)), parent.pipeline.featurizer.schedules[0].lag
+        parent.pipeline.check(frame)
+    else:
+        loaded = load(data, read, fitting.target)
+        frame, lag, read = loaded.frame, loaded.day_lag, replace(read, tz=loaded.zone)
+    kind, until = kind_of(frame), None if fitting.until is None else parse_bound(frame, fitting.until)
+    frame = before(frame, until)
+    check_room(len(frame), *kind.least_inputs, fitting.steps, 1)
+    frames, size = _usable(kind, frame, until, fitting.lookback, lag, read.known)
+    stamps = np.concatenate([stamps_of(bars) for bars in frames.values()])
+    split = int(np.quantile(stamps, 1 - fitting.validation, method="higher"))
+    featurizer = (
+        parent.pipeline.featurizer
+        if parent
+        else fit_featurizer(kind, frames, size, split, fitting, read, lag)
+    )
+    examples = make_examples(featurizer, frames, split, fitting.lookback, fitting.seed)
+    if fitting.direction_penalty is None and featurizer.drifts.any():
+        fitting = replace(fitting, direction_penalty=_DIRECTION_PENALTY)
+    # A later table may hold only labels that look like numbers, or like missing ones.
+    read = replace(read, categorical=tuple(n for n in read.input_columns if frame.schema[n] == pl.String))
+    pace = int(np.clip(np.median([len(bars) for bars in frames.values()]) // 10, *_PACE))
+    span = int(stamps.min()), split, int(stamps.max())
+    return Prepared(featurizer, examples, fitting, read, until, *span, len(stamps), pace)
+
+
+def _usable(
     kind: type[Kind], frame: pl.DataFrame, until: int | None, lookback: int, lag: int, known: tuple[str, ...]
 ) -> tuple[dict[str, pl.DataFrame], tuple[int, int]]:
     """The rows complete by `until` of each series that is long enough, and their bar size."""

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from tickcast.compiled.struct import F32
+from tickcast.config import TFTConfig
 from tickcast.engine.horizons import interpolate
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import DataError
 from tickcast.training.examples import WARM_UPS
+from tickcast.training.objective import ExtrasLoss, quantiles_of
 from tickcast.training.segments import Examples
 
 _STRETCH = 1024  # origins in a row
@@ -50,9 +53,9 @@ class HeldOut:
             raise DataError("the held-out span has too few known outcomes: give a larger --validation")
 
     def forecasts(self, network: QuantizedTemporalFusionTransformer, most: int | None = None) -> F32:
-        """The raw quantiles [origin, step * target, level], of all the stretches or the first `most`."""
-        examples, config = self.examples, network.config
-        outputs = np.concatenate(
+        """The network's outputs [origin, step, output], of all the stretches or the first `most`."""
+        examples = self.examples
+        return np.concatenate(
             [
                 network.stream(examples.static[s.series]).run(
                     examples.historical[s.warm_up : s.end].astype(np.float32),
@@ -61,16 +64,18 @@ class HeldOut:
                 for s in self.stretches[:most]
             ]
         )
-        return outputs[..., : config.num_targets * config.num_quantiles].reshape(
-            len(outputs), -1, config.num_quantiles
-        )
 
-    def loss(self, quantiles: F32, levels: Sequence[float]) -> float:
-        """The weighted pinball loss that training lowers."""
-        known = np.isfinite(self.targets)
-        error = np.where(known, self.targets, 0)[..., None] - quantiles
-        loss = error @ np.array(levels, np.float32) - np.minimum(error, 0, out=error).sum(-1)
-        return float(np.average(loss, weights=known * self.weights.astype(float))) / len(levels)
+    def loss(self, outputs: F32, config: TFTConfig, extras: ExtrasLoss | None = None) -> float:
+        """The weighted pinball loss, and with `extras` all the loss that training lowers."""
+        known, levels = np.isfinite(self.targets), np.array(config.levels, np.float32)
+        targets = np.where(known, self.targets, 0)
+        error = targets[..., None] - quantiles_of(outputs, config)
+        loss = (error @ levels - np.minimum(error, 0, out=error).sum(-1)) / len(levels)
+        if extras:
+            loss += extras(
+                torch.from_numpy(outputs[..., -config.num_extra_outputs :]), torch.from_numpy(targets)
+            ).numpy()
+        return float(np.average(loss, weights=known * self.weights.astype(float)))
 
     def coverage(self, quantiles: F32, levels: Sequence[float]) -> float | None:
         """The share of outcomes in the 90% band, if the levels reach that far."""

@@ -11,6 +11,7 @@ import numpy as np
 from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, F64, shifted
 from tickcast.data.schedule import CLOSURE
+from tickcast.features.rows import INPUT_LIMIT
 from tickcast.features.ticks.scale import move_rate, move_scale, per_second
 from tickcast.features.ticks.state import (
     ASK,
@@ -28,8 +29,6 @@ from tickcast.features.ticks.state import (
     TickState,
     capped,
 )
-
-INPUT_LIMIT = 8.0
 
 _BOOK_INPUTS = (
     "imbalance",  # 2 (bid size - ask size) / (bid size + ask size)

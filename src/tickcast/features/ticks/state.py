@@ -13,10 +13,8 @@ import numpy as np
 from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F64, I64, Struct, shifted
 from tickcast.data.schedule import CLOSURE
-
-# An event. What is absent is NaN, and `side` is 1 if the aggressor bought, -1 if it sold, else 0.
-EVENT_FIELDS = ("bid", "ask", "bid_size", "ask_size", "price", "size", "side")
-BID, ASK, BID_SIZE, ASK_SIZE, PRICE, SIZE, SIDE = range(len(EVENT_FIELDS))
+from tickcast.data.ticks.events import ASK, ASK_SIZE, BID, BID_SIZE, PRICE, SIDE, SIZE
+from tickcast.features.clock import is_closure
 
 HAS_MID, IS_ROW = 1, 2  # the flags that `take_event` returns
 STAMPS_PER_ROW = 16  # the encoder reads one row per so many stamps that have a mid
@@ -58,6 +56,7 @@ class TickDesign(Struct):
 
     steps: int
     seconds: F64  # [step]: the horizon
+    tracking_gap: int  # the least time between origins that calibration follows
 
 
 class TickState(Struct):
@@ -67,6 +66,7 @@ class TickState(Struct):
     mid_time: int  # of the last event that had a mid
     move_time: int
     trade_time: int
+    tracked_time: int
     gap: int  # between the last two stamps
     stamps: int  # that had a mid
     moves: int
@@ -102,9 +102,11 @@ class Ticks(Struct):
     state: TickState
 
 
-def design_for(horizons: Sequence[int]) -> TickDesign:
+def design_for(horizons: Sequence[int], tracking_gap: int = 0) -> TickDesign:
     """The constants for these horizons, in nanoseconds."""
-    return TickDesign(steps=len(horizons), seconds=np.array(horizons, np.float64) / 1e9)
+    return TickDesign(
+        steps=len(horizons), seconds=np.array(horizons, np.float64) / 1e9, tracking_gap=tracking_gap
+    )
 
 
 def initial_state() -> TickState:
@@ -112,8 +114,7 @@ def initial_state() -> TickState:
     lengths = {"least_steps": 3, "quote": 2, "size": 2, "best": 2, "peak": 2, "behind": 2 * LEVELS_BEHIND}
     lengths |= {"decay": SPAN_COUNT, "sums": len(SIGNALS) * SPAN_COUNT}
     arrays = {name: np.zeros(length) for name, length in lengths.items()}
-    zeros = dict.fromkeys(TickState.numba_type.fields, 0)
-    return TickState(**zeros | arrays | {"behind_count": np.zeros(2, np.int64)})
+    return TickState.blank(**arrays, behind_count=np.zeros(2, np.int64))
 
 
 @inline
@@ -183,7 +184,7 @@ def _resume(state: TickState, time: int, bid: float, ask: float, values: F64, sc
     if not state.stamps:
         state.tick = state.typical_spread = state.least_steps[0] = state.spread
         state.typical_move = state.spread / 2
-    if not state.stamps or time - state.mid_time > CLOSURE:
+    if not state.stamps or is_closure(time - state.mid_time, 0):
         for at in range(len(SIGNALS) * SPAN_COUNT):
             state.sums[at] = 0.0
         state.time, state.move_time, state.gap = time, time, CLOSURE
@@ -285,7 +286,7 @@ def _count_stamp(state: TickState) -> None:
 
 @kernel
 def take_event(ticks: Ticks, time: int, values: F64, rolled: bool) -> int:
-    """Take in one event, with `values` as in `EVENT_FIELDS`, and return its flags.
+    """Take in one event, with `values` as in `data.ticks.events.FIELDS`, and return its flags.
 
     `HAS_MID` says that its ask is above its bid. `IS_ROW` says that the encoder reads `write_row` now, as it
     does at a series' first mid. An event stamped before the last one counts as sharing its stamp.
@@ -295,7 +296,7 @@ def take_event(ticks: Ticks, time: int, values: F64, rolled: bool) -> int:
     scale = decimal_scale(max(abs(values[BID]), abs(values[ASK])) if two_sided else state.mid)
     bid, ask = rounded(values[BID], scale), rounded(values[ASK], scale)
     has_mid = two_sided and ask > bid
-    if rolled or time - state.mid_time > CLOSURE:
+    if rolled or is_closure(time - state.mid_time, 0):
         state.continuous = 0
     if not state.continuous:
         if not has_mid:
