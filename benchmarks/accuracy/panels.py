@@ -1,10 +1,12 @@
 """General panels against a classical baseline, as a Markdown table.
 
-    python -m benchmarks.accuracy.panels DATA [--cases oxford-man etth1 short-series] [--seeds 0 1 2]
+    python -m benchmarks.accuracy.panels DATA [--cases epf-de oxford-man ...] [--seeds 0 1 2]
 
-DATA holds panels/oxfordman_rv5_30_long.parquet (Heber, Lunde, Shephard and Sheppard 2009) and
-panels/ETTh1.csv (Zhou et al. 2021). The short series are generated. The score is the q-risk,
-2 x sum of pinball loss / sum of |y|, on the same origins and outcomes for the model and the baseline.
+DATA holds panels/oxfordman_rv5_30_long.parquet (Heber, Lunde, Shephard and Sheppard 2009),
+panels/ETTh1.csv (Zhou et al. 2021), and panels/epf_DE.parquet and epf_NP.parquet (Lago et al. 2021). The
+short series are generated. The score is twice the mean pinball loss, on the same origins and outcomes for the
+model and the baseline. It is divided by the mean of |y|, which gives the q-risk, or for electricity prices by
+the history's mean absolute 24-hour change, as in fev-bench.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +38,7 @@ class Case:
     point: Callable[[pl.DataFrame, Case], pl.DataFrame]
     origins: pl.Series | None = None  # default: every row from `until` on
     options: dict = field(default_factory=dict)
+    unit: float | None = None  # of the loss. Default: the mean of |y|
 
 
 def oxford_man(data: Path) -> Case:
@@ -67,7 +71,22 @@ def short_series(_: Path) -> Case:
     return Case(panel, times[-14], 7, "seasonal naive", seasonal_naive(7), origins, {"lookback": 28})
 
 
-CASES = {"oxford-man": oxford_man, "etth1": etth1, "short-series": short_series}
+def electricity(market: str, data: Path) -> Case:
+    """Day-ahead prices with load and wind forecasts, for 24 hours from each of the last 20 midnights."""
+    known = ["load_forecast", "wind_forecast"]
+    panel = tc.read(data / f"panels/epf_{market}.parquet", target="y", known=known)
+    times, history = panel["time"], panel["value"].head(-480).to_numpy()
+    origins, unit = times[-481:-1].gather_every(24), np.abs(history[24:] - history[:-24]).mean()
+    return Case(panel, times[-480], 24, "seasonal naive", seasonal_naive(24), origins, {"known": known}, unit)
+
+
+CASES = {
+    "epf-de": partial(electricity, "DE"),
+    "epf-np": partial(electricity, "NP"),
+    "oxford-man": oxford_man,
+    "etth1": etth1,
+    "short-series": short_series,
+}
 
 
 def har(rows: pl.DataFrame, case: Case) -> pl.DataFrame:
@@ -108,10 +127,10 @@ def outcomes(model: tc.Forecaster, case: Case) -> pl.DataFrame:
     return pl.concat(parts).cast({"origin": stamp, "time": stamp, "step": pl.Int32})
 
 
-def q_risk(outcome: np.ndarray, quantiles: np.ndarray) -> str:
+def scores(outcome: np.ndarray, quantiles: np.ndarray, unit: float | None) -> str:
     """The table's cells for P50, P90 and the mean over all levels."""
     error, levels = outcome[:, None] - quantiles, np.array(LEVELS)
-    risk = 2 * np.maximum(levels * error, (levels - 1) * error).sum(0) / np.abs(outcome).sum()
+    risk = 2 * np.maximum(levels * error, (levels - 1) * error).mean(0) / (unit or np.abs(outcome).mean())
     return f"{risk[LEVELS.index(0.5)]:.4f} | {risk[LEVELS.index(0.9)]:.4f} | {risk.mean():.4f}"
 
 
@@ -127,12 +146,12 @@ def run(name: str, case: Case, seeds: list[int], limits: dict) -> None:
         times = f"{fitted - started:.0f} s | {time.perf_counter() - fitted:.1f} s"
         if test is None:
             test = baseline_quantiles(case.point(outcomes(model, case), case), case)
-            risk = q_risk(test["outcome"].to_numpy(), test.select(r"^b\d$").to_numpy())
+            risk = scores(test["outcome"].to_numpy(), test.select(r"^b\d$").to_numpy(), case.unit)
             print(f"| {name} | {case.baseline} | {risk} | | | |")
         scored = test.join(table, KEYS)
         if len(scored) != len(test):
             raise SystemExit(f"{name}: {len(test) - len(scored)} outcomes have no forecast")
-        risk = q_risk(scored["outcome"].to_numpy(), scored.select(r"^q0\.\d$").to_numpy())
+        risk = scores(scored["outcome"].to_numpy(), scored.select(r"^q0\.\d$").to_numpy(), case.unit)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(f"| {name} | tickcast, seed {seed} | {risk} | {times} | {peak:.1f} GB |", flush=True)
 
