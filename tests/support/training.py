@@ -60,12 +60,12 @@ def held_out_loss(rows=100):
     )
 
 
-def run(network=None, examples=None, validate=None, on_validation=None, **options):
+def run(network=None, examples=None, validate=None, on_validation=None, refit=None, **options):
     """`train`, small and quiet unless `options` say otherwise."""
     optimiser = {"batch_size": 4, "learning_rate": 3e-3, "weight_decay": 0.05, "patience": 6}
     options = FitOptions(**optimiser | {"progress": False, "device": "cpu"} | options)
     arguments = network or untrained(), examples or process()[0], validate or held_out_loss(), options
-    return train(*arguments, started=time.monotonic(), on_validation=on_validation)
+    return train(*arguments, started=time.monotonic(), on_validation=on_validation, refit=refit)
 
 
 def same_weights(a, b):

@@ -20,6 +20,7 @@ KIND = "checkpoint"
 MIN_SECONDS = 2.0  # between saves
 MAX_OVERHEAD = 0.02  # of the run's time goes to saving
 STEERING = ("seed", "batch_size", "learning_rate", "weight_decay", "validation")
+_INPUT_COUNTS = {"num_historical_features", "num_known_features"}
 
 
 class Checkpoint:
@@ -73,6 +74,11 @@ class Checkpoint:
             record = Record(**meta["record"])
         except (KeyError, TypeError) as error:
             raise ModelError(f"{self.path} is a checkpoint of another tickcast version ({error})") from error
+        if changed and meta["identity"]["data"] is None and set(changed) <= _INPUT_COUNTS:
+            raise ModelError(
+                f"{self.path} is a checkpoint of tickcast 0.1.0, whose network took other inputs than this "
+                "fit's: fit without resume, or finish that run with 0.1.0"
+            )
         if changed:
             raise ModelError(
                 f"{self.path} is the checkpoint of a fit with other {', '.join(changed)}: "

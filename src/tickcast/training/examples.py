@@ -1,7 +1,7 @@
 """Rows to the arrays that training draws from, split in time and purged by the horizon."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,33 @@ class Split:
     held_out: Examples
 
 
+@dataclass(frozen=True)
+class RowSplit(Split):
+    """A split of bars or of a panel, with what it was made from."""
+
+    frames: Mapping[str, pl.DataFrame]
+    split: int
+
+
 def make_examples(
-    featurizer: Featurizer, frames: Mapping[str, pl.DataFrame], split: int, lookback: int, seed: int
-) -> Split:
-    """No training target lies at or after `split`, and no held-out origin before it."""
+    featurizer: Featurizer,
+    frames: Mapping[str, pl.DataFrame],
+    split: int,
+    lookback: int,
+    seed: int,
+    spare: Examples | None = None,
+) -> RowSplit:
+    """No training target lies at or after `split`, and no held-out origin before it.
+
+    `spare` are earlier training examples of the same rows. Their inputs are written over, to save memory.
+    """
     cuts = np.array([np.searchsorted(stamps_of(frame), split) for frame in frames.values()])
     lengths = np.array([len(frame) for frame in frames.values()])
     firsts = np.where(cuts < lengths, (cuts - WARM_UPS * lookback).clip(0), lengths)
     static = np.zeros((len(frames), len(featurizer.names.static)), np.float32)
     training, held_out = allocate(featurizer, static, cuts, lengths - firsts)
+    if spare:
+        training = replace(training, historical=spare.historical, future=spare.future)
 
     factory, rng, market = SeriesFactory(featurizer), np.random.default_rng(seed), featurizer.kind.market
     run, rejections = factory.run(lengths.max()), Rejections(featurizer)
@@ -73,7 +91,7 @@ def make_examples(
         size = np.nan_to_num(np.nanmean(np.abs(sample - np.nanmedian(sample, 0)), 0), nan=1.0).clip(0.02)
         for part in (training, held_out):
             part.weights[:] /= size / size.mean()
-    return Split(training, held_out)
+    return RowSplit(training, held_out, frames, split)
 
 
 def dithered(run: Run, rng: np.random.Generator) -> Any:

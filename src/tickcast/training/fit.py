@@ -1,4 +1,4 @@
-"""From data to a fitted model: cut, featurize, train, quantize and calibrate."""
+"""From data to a fitted model: cut, featurize, train, refit, quantize and calibrate."""
 
 import time
 import warnings
@@ -19,9 +19,10 @@ from tickcast.forecaster.file import TrainingRecord
 from tickcast.forecaster.forecaster import Forecaster, load
 from tickcast.model.tft import TemporalFusionTransformer
 from tickcast.serving.pipeline import Pipeline
-from tickcast.training.distributed import choose_device, seeded
-from tickcast.training.loop import Observer, train
+from tickcast.training.distributed import Rank, choose_device, seeded
+from tickcast.training.loop import Observer, Validate, train
 from tickcast.training.objective import ExtrasLoss, plain_outputs, quantiles_of
+from tickcast.training.refit import Ending, has_linear_parts, typical_move
 from tickcast.training.rows import prepare_rows
 from tickcast.training.segments import Examples
 from tickcast.training.ticks import prepare_ticks, with_defaults
@@ -29,7 +30,8 @@ from tickcast.training.validation import HeldOut
 
 _STOPPING_STEPS = 400_000  # held-out origins times steps, for each validation
 _CALIBRATION_STEPS = 1_500_000
-_FINISHING = 0.04  # the share of max_time that is kept for calibration
+_FINISHING = 0.05  # the share of max_time that is kept for calibration
+_PREPARING = 0.3  # and the most that preparing a panel may have taken, if that is to be done again
 _NOT_RECORDED = ("until", "checkpoint", "resume", "init", "any_series", "progress")
 _FIXED_BY_INIT = (
     "target",
@@ -66,8 +68,9 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
             if read.ticks
             else prepare_rows(data, fitting, read, parent)
         )
+        preparing = max(time.monotonic() - reading_began - sum(compiling), 0)
         if read.ticks and options.get("max_time") is None:  # months of ticks take long to read
-            started += max(time.monotonic() - reading_began - sum(compiling), 0)
+            started += preparing
         featurizer, examples, fitting, until, last = (
             data.featurizer,
             data.examples,
@@ -88,20 +91,36 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         stopping.forecasts(network.quantize(), most=1)
     extras = ExtrasLoss(examples.training) if config.num_extra_outputs else None
 
-    def validate(candidate: TemporalFusionTransformer) -> float:
-        return stopping.loss(stopping.forecasts(candidate.quantize()), config, extras)
+    def scorer(rows: HeldOut) -> Validate:
+        return lambda candidate: rows.loss(rows.forecasts(candidate.quantize()), config, extras)
 
+    (hurried,) = Rank.join(fitting.device).total(preparing > _PREPARING * fitting.time_limit)
+    ending = Ending(
+        data,
+        lambda probe: scorer(HeldOut(probe, fitting.lookback, _STOPPING_STEPS // featurizer.horizon // 2)),
+        linear=has_linear_parts(featurizer) and not (parent or hurried),
+    )
     started += sum(compiling) - min(_FINISHING * fitting.time_limit, 5)
     trained = train(
-        network, examples.training, validate, fitting, started=started, on_validation=on_validation
+        *(network, examples.training, scorer(stopping), fitting),
+        started=started,
+        on_validation=on_validation,
+        refit=ending,
+        refit_seconds=ending.linear * preparing,
     )
 
-    int8 = trained.network.quantize()
-    raw = calibrating.forecasts(int8)
+    # Calibration and the validation figures come from weights that have not seen the held-out span.
+    network, validated = trained.refitted or trained.network, trained.network.quantize()
+    raw, int8 = calibrating.forecasts(validated), network.quantize()
     quantiles = quantiles_of(raw, config)
+    move = typical_move(
+        stopping.errors(validated, examples.held_out), stopping.errors(int8, ending.examples.held_out)
+    )
     # A tick's quantiles are placed by its probabilities, which a shift would contradict.
     outcomes = np.full_like(calibrating.targets, np.nan) if extras else calibrating.targets
-    correction = fit_correction(quantiles, outcomes, config.levels, config.center, drifts=featurizer.drifts)
+    correction = fit_correction(
+        quantiles + move, outcomes, config.levels, config.center, drifts=featurizer.drifts
+    )
     if until is not None and not is_step(until) and until > max(time.time_ns(), last) + 366 * DAY:
         text = f"until is {format_time(until)}, so all that comes before then will count as in sample"
         warnings.warn(text, TickcastWarning, stacklevel=2)
@@ -118,8 +137,10 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
         versions={"tickcast": __version__, **{name: version(name) for name in ("torch", "numba", "numpy")}},
     )
     until = max(until, parent.until) if parent else until  # what the parent was fitted on is in sample too
-    pipeline = Pipeline(featurizer, int8, correction, data.pace, until, fitting.target, (data.first, last))
-    return Forecaster(pipeline, data.read, record, trained.network.tensors())
+    pipeline = Pipeline(
+        ending.featurizer, int8, correction, data.pace, until, fitting.target, (data.first, last)
+    )
+    return Forecaster(pipeline, data.read, record, network.tensors())
 
 
 def _new_network(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from tickcast.config import FitOptions
+from tickcast.config import FitOptions, TFTConfig
 from tickcast.errors import ConfigError
 from tickcast.files import Tensors, checked
 from tickcast.model.tft import TemporalFusionTransformer
@@ -31,8 +31,7 @@ class Learner:
         self, network: TemporalFusionTransformer, examples: Examples, options: FitOptions, rank: Rank
     ):
         self.options, self.rank, self.part = options, rank, rank.part(options.batch_size)
-        home = rank.home(sum(x.nbytes for x in examples.arrays))
-        self.segments = Segments(examples, network.config, home)
+        self.segments = segments_of(examples, network.config, rank)
         _check_memory(self.segments, self.part.stop - self.part.start)
         self.network = copy.deepcopy(network).to(rank.device).train().requires_grad_()
         self.objective = rank.parallel(Objective(self.network, examples, options))
@@ -52,14 +51,15 @@ class Learner:
             moments = {"exp_avg": torch.zeros_like(x), "exp_avg_sq": torch.zeros_like(x)}
             self.optimizer.state[x] = {"step": x.new_zeros(()), **moments}
 
-    def gradients(self, step: int) -> float:
+    def gradients(self, step: int, segments: Segments | None = None) -> float:
         """Compute the gradients of batch number `step`, and return this rank's share of its loss.
 
         The batch and its dropout follow from the seed and `step` alone, so resuming needs no random state.
         """
         options, rank = self.options, self.rank
         rng = np.random.default_rng([options.seed, step])
-        batch = Batch(*(x.to(rank.device) for x in self.segments.draw(rng, options.batch_size, self.part)))
+        drawn = (segments or self.segments).draw(rng, options.batch_size, self.part)
+        batch = Batch(*(x.to(rank.device) for x in drawn))
         self.optimizer.zero_grad()
         with seeded(int(rng.integers(1 << 31)) + rank.index, rank.device), torch.enable_grad():
             with torch.autocast(rank.device.type, torch.bfloat16, enabled=self.bf16):
@@ -83,6 +83,17 @@ class Learner:
         get_ema_multi_avg_fn(decay)(list(self.average.values()), list(self.weights.values()), None)
         return True
 
+    def averaged(self) -> Tensors:
+        """A copy of the weights' running average."""
+        return {name: x.cpu().numpy().copy() for name, x in self.average.items()}
+
+    @torch.no_grad()
+    def rewind(self, weights: Tensors) -> None:
+        """Go back to earlier weights. AdamW keeps the gradients' sizes, and forgets their direction."""
+        for name, x in self.weights.items():
+            self.average[name].copy_(x.copy_(torch.tensor(weights[name])))
+            self.optimizer.state[x]["exp_avg"].zero_()
+
     def state(self) -> Tensors:
         """The weights, their average and AdamW's moments."""
         return {name: x.detach().cpu().numpy() for name, x in self._state().items()}
@@ -103,6 +114,11 @@ class Learner:
                 **self.optimizer.state[x],
             }.items()
         }
+
+
+def segments_of(examples: Examples, config: TFTConfig, rank: Rank) -> Segments:
+    """The examples as a source of batches, on the rank's GPU if they fit there."""
+    return Segments(examples, config, rank.home(sum(x.nbytes for x in examples.arrays)))
 
 
 def _check_memory(segments: Segments, count: int) -> None:

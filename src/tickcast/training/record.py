@@ -9,6 +9,8 @@ from tickcast.config import FitOptions
 MIN_PROGRESS = 2e-5  # relative. Small, since all there is to learn about returns is a few 1e-3
 GRACE_STEPS = 40  # a network can sit at its start for this long before it finds anything
 CUT_AFTER = 2  # validations without progress halve the learning rate
+REFIT_SHARE = 0.25  # of a run's steps are added at its end, with the held-out span trained on too
+_BRIEF_MARGIN = 0.01
 
 
 def validation_interval(origins: int, per_step: int) -> int:
@@ -68,6 +70,22 @@ class Record:
 
         If `max_steps` was too few for early stopping they must win clearly, or those steps would not show.
         """
-        brief = self.step == options.max_steps and len(self.history) <= options.patience
-        margin = 1.01 if brief else 1.0
-        return self.best_loss is None or self.history[0]["validation_loss"] * margin < self.best_loss
+        start = self.history[0]["validation_loss"]
+        return self.best_loss is None or start * (1 + self._margin(options)) < self.best_loss
+
+    def kept(self, options: FitOptions) -> dict[str, Any]:
+        """The history's entry for the weights to keep."""
+        if self.start_wins(options):
+            return self.history[0]
+        return min(self.history[1:], key=lambda entry: entry["validation_loss"])
+
+    def refit_margin(self, options: FitOptions) -> float:
+        """How much worse, relatively, a refit may do on its probe: a quarter of what training gained.
+
+        The kept weights were chosen on those very rows, so they would win a tie.
+        """
+        start, best = (entry["validation_loss"] for entry in (self.history[0], self.kept(options)))
+        return max((start - best) / max(start, 1e-30) / 4, self._margin(options))
+
+    def _margin(self, options: FitOptions) -> float:
+        return _BRIEF_MARGIN * (self.step == options.max_steps and len(self.history) <= options.patience)

@@ -1,6 +1,7 @@
 """Held-out forecasts, made as they will be served: in INT8, with the state carried."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,8 @@ class HeldOut:
             rows = start + np.flatnonzero(scored[start:end])
             for first in range(rows[0], rows[-1] + 1, _STRETCH) if len(rows) else ():
                 warm_up = max(start, first - WARM_UPS * lookback)
-                self.stretches.append(_Stretch(series, warm_up, first, min(first + _STRETCH, rows[-1] + 1)))
+                if len(own := np.flatnonzero(scored[first : min(first + _STRETCH, end)])):
+                    self.stretches.append(_Stretch(series, warm_up, first, first + own[-1] + 1))
         if not self.stretches:
             raise DataError(
                 f"too little history: no held-out row has a known outcome and {lookback} rows of lookback. "
@@ -47,7 +49,7 @@ class HeldOut:
         self.stretches = [
             self.stretches[i] for i in np.linspace(0, len(self.stretches) - 1, count).astype(int)
         ]
-        rows = np.concatenate([np.arange(s.first, s.end) for s in self.stretches])
+        rows = self.rows = np.concatenate([np.arange(s.first, s.end) for s in self.stretches])
         self.targets, self.weights = examples.targets[rows], examples.weights_of(rows)
         if not np.isfinite(self.targets).any():
             raise DataError("the held-out span has too few known outcomes: give a larger --validation")
@@ -64,6 +66,12 @@ class HeldOut:
                 for s in self.stretches[:most]
             ]
         )
+
+    def errors(self, network: QuantizedTemporalFusionTransformer, examples: Examples) -> F32:
+        """Outcomes less quantiles [origin, column, level], with `examples` of the same rows for its own."""
+        other = copy(self)
+        other.examples = examples
+        return examples.targets[self.rows, :, None] - quantiles_of(other.forecasts(network), network.config)
 
     def loss(self, outputs: F32, config: TFTConfig, extras: ExtrasLoss | None = None) -> float:
         """The weighted pinball loss, and with `extras` all the loss that training lowers."""

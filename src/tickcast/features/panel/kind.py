@@ -107,12 +107,11 @@ class Panel(Kind):
 
         return fit_panel(series, setting, options.lookback, replay)
 
-    def refit(
-        self, series: Sequence[SeriesRows], setting: Setting, options: FitOptions, replay: Replay
-    ) -> Panel:
+    def refit(self, series: Sequence[SeriesRows], setting: Setting, lookback: int, replay: Replay) -> Panel:
+        """New constants from more rows, for the same network inputs."""
         from tickcast.features.panel.fit import refit_panel
 
-        return refit_panel(self, series, setting, options.lookback, replay)
+        return refit_panel(self, series, setting, lookback, replay)
 
     @classmethod
     @cache
