@@ -10,7 +10,7 @@ import numpy as np
 
 from tickcast.compiled.backup import transfer
 from tickcast.compiled.jit import call_at, inline, kernel
-from tickcast.compiled.struct import F64, I32, I64, given, null_like
+from tickcast.compiled.struct import F64, I32, I64, given, null_like, shifted
 from tickcast.engine.advance import advance
 from tickcast.export.c import codes, loader, system
 from tickcast.export.c.image import LINE, WORD
@@ -26,8 +26,9 @@ from tickcast.export.c.layout import (
 )
 from tickcast.export.c.system import Symbol, address_of, constant, pointer_to
 from tickcast.features import rows
+from tickcast.features.ticks.scale import EXTRA_OUTPUTS
 from tickcast.serving.series import _stamp
-from tickcast.serving.stream import REFUTED, push_row
+from tickcast.serving.stream import REFUTED, forecast_now, push_row
 
 CInt = Annotated[int, "int"]  # a plain `int` is an int64_t, a size_t or a pointer to bytes
 
@@ -37,7 +38,8 @@ TEXTS = Symbol("texts")  # a count, and then so many pairs of a code and the add
 _fault, _texts, _unknown_code = FAULT.words, TEXTS.words, constant(codes.UNKNOWN_CODE)
 _as_handle, _as_header, _as_catalog, _as_saved = map(pointer_to, (Handle, Header, Catalog, SavedState))
 _as_template, _as_words, _as_halves = map(pointer_to, (Template, I64, I32))
-_advance_at, _push_at, _stamp_at = map(call_at, (advance, push_row, _stamp))
+_advance_at, _push_at, _forecast_at, _stamp_at = map(call_at, (advance, push_row, forecast_now, _stamp))
+_EXTRAS = len(EXTRA_OUTPUTS)
 
 
 @kernel
@@ -142,7 +144,9 @@ def _push(
     row = stream.pusher, stream.series, time, position.contract, a, b, c, d, e, f, g, out
     status = _push_at(catalog.push, row)
     position.refuted = status >= REFUTED
-    return status - REFUTED * position.refuted
+    status -= REFUTED * position.refuted
+    stream.served = given(out) and (status == rows.OK or status == rows.SUSPECT)
+    return status
 
 
 @kernel
@@ -159,6 +163,43 @@ def tickcast_push_tick(
     price: float, size: float, side: CInt, new_contract: CInt, out: F64,
 ) -> CInt:  # fmt: skip
     return _push(stream, 1, time, bid, ask, bid_size, ask_size, price, size, float(side), new_contract, out)
+
+
+@kernel
+def _serve(stream: Handle, out: F64) -> int:
+    """Leave a tick model's forecast as of its last event as the pusher's last origin, and give its status."""
+    if not given(stream) or not given(out):
+        return codes.NULL_POINTER
+    if not stream.catalog.ticks:
+        return codes.WRONG_KIND
+    if not stream.served:
+        stream.served = (
+            _forecast_at(stream.catalog.forecast, (stream.pusher, stream.series)) != rows.NOT_READY
+        )
+    return stream.pusher.run.status[0]
+
+
+@inline
+def _copy_last(stream: Handle, origins: F64, size: int, out: F64) -> None:
+    own = shifted(origins, (stream.pusher.run.count - 1) * size)
+    for k in range(size):
+        out[k] = own[k]
+
+
+@kernel
+def tickcast_forecast(stream: Handle, out: F64) -> CInt:
+    status = _serve(stream, out)
+    if status >= 0 and stream.served:
+        _copy_last(stream, stream.pusher.run.quantiles, tickcast_out_size(stream), out)
+    return status
+
+
+@kernel
+def tickcast_probabilities(stream: Handle, out: F64) -> CInt:
+    status = _serve(stream, out)
+    if status >= 0 and stream.served:
+        _copy_last(stream, stream.pusher.run.extras, tickcast_num_steps(stream) * _EXTRAS, out)
+    return status
 
 
 @kernel
@@ -256,4 +297,5 @@ def tickcast_load(stream: Handle, buffer: int, size: int) -> CInt:
     if size < stream.catalog.state_size or saved.checksum != sum_words(_as_words(buffer + WORD), words - 1):
         return codes.DAMAGED_STATE
     _transfer(stream, buffer, False)
+    stream.served = 0
     return rows.OK

@@ -10,7 +10,7 @@ DATA_FILE = "tickcast.dat"
 
 CODES = {
     "OK": (rows.OK, "ok"),
-    "NOT_READY": (rows.NOT_READY, "the stream is still warming up, so there is no forecast"),
+    "NOT_READY": (rows.NOT_READY, "no forecast: the stream is warming up, or the book has no mid price"),
     "SUSPECT": (rows.SUSPECT, "the row lies far from what the series has shown, so its forecast is in doubt"),
     "NOT_FINITE": (rows.NOT_FINITE, "a price is not finite"),
     "NOT_POSITIVE": (rows.NOT_POSITIVE, "a price is zero or less"),

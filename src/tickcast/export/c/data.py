@@ -35,7 +35,7 @@ from tickcast.export.c.state import lasting_arrays, model_identity, saved_size
 from tickcast.forecaster.forecaster import Forecaster
 from tickcast.serving.pipeline import Pipeline
 from tickcast.serving.series import _stamp
-from tickcast.serving.stream import SeriesSet, push_row
+from tickcast.serving.stream import SeriesSet, forecast_now, push_row
 
 
 class _PrivateNetwork(QuantizedTemporalFusionTransformer):
@@ -105,6 +105,7 @@ def model_data(model: Forecaster, histories: Mapping[str, bytes], entries: Entri
         levels=np.array(model.levels),
         targets=[c_string(target) for target in model.targets],
         push=push_row,
+        forecast=forecast_now,
         stamp=_stamp,
         base=Patches.of(base.changes()),
         count=len(templates),

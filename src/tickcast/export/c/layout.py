@@ -47,6 +47,7 @@ class Catalog(Struct):
     levels: F64
     targets: list[I64]  # C strings
     push: Code
+    forecast: Code
     stamp: Code
     base: Patches  # from zeros to the first series' stream
     count: int
@@ -80,6 +81,7 @@ class Handle(Struct):
     pusher: Pusher
     position: Position
     catalog: Catalog
+    served: int  # 1 while the pusher's last origin is the forecast from the state as it is
     series: Series
     static: F32
     lasting: Backup  # all that a saved state holds

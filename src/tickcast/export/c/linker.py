@@ -36,9 +36,9 @@ from tickcast.features.kind import kind_named
 from tickcast.files import load_tensors, save_tensors
 from tickcast.serving.series import _stamp
 from tickcast.serving.step import step
-from tickcast.serving.stream import push_row
+from tickcast.serving.stream import forecast_now, push_row
 
-KINDS = ("bars",)  # of the models that a library serves
+KINDS = ("bars", "ticks")  # of the models that a library serves
 FUNCTIONS = {name: own for name, own in vars(api).items() if name.startswith("tickcast_")}
 _LINKERS = ("cc", "gcc", "clang", "ld")
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -50,7 +50,7 @@ class Entries:
     def __init__(self) -> None:
         kinds = [kind_named(kind).stages() for kind in KINDS]
         stages = [getattr(own, name) for own in kinds for name in own._fields]
-        self.entries: list[entry] = [push_row, step, advance, _stamp, *stages]
+        self.entries: list[entry] = [push_row, forecast_now, step, advance, _stamp, *stages]
 
     def number(self, code: entry) -> int:
         """An entry's place in the library's table."""

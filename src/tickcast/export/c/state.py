@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tickcast.config import check_size
 from tickcast.errors import ConfigError, ModelError
 from tickcast.export.c import codes
-from tickcast.export.c.image import WORD
+from tickcast.export.c.image import WORD, span_of
 from tickcast.export.c.layout import SAVED_SIZE, Position, SavedState, checksum
 from tickcast.forecaster.forecaster import Forecaster
 from tickcast.live.stream import Stream
@@ -22,7 +22,10 @@ _MOST_CONTRACTS = 1_000_000
 def lasting_arrays(state: SeriesState, position: Position) -> list[NDArray[Any]]:
     """All that changes as a series runs, down to the backup of a row that may yet be refuted."""
     backup, structs = state.struct.backup, [position, *state.guard.parts.values()]
-    return [*(view for struct in structs for view in struct.views().values()), *backup.parts, backup.copy]
+    arrays = [view for struct in structs for view in struct.views().values()]
+    # A snapshot's arrays and the backup's are mostly the same ones.
+    arrays += [*state._arrays.values(), *backup.parts, backup.copy]
+    return list({span_of(array): array for array in arrays if array.size}.values())
 
 
 def saved_size(arrays: list[NDArray[Any]]) -> int:
