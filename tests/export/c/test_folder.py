@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from support.clib import Library, bar_table
 from support.market import generate
 from tickcast.cli.app import main
 from tickcast.errors import ConfigError, TickcastWarning
+from tickcast.export.c.data import model_data
 from tickcast.export.c.folder import export_c
 from tickcast.export.c.levels import LEVELS, own_level
+from tickcast.export.c.linker import Entries
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "c" / "bands.cpp"
 VALGRIND = ["valgrind", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=all"]
@@ -100,6 +103,17 @@ def test_a_cpu_that_lacks_the_instructions_gets_an_error(library, bands, bars):
         pytest.skip("valgrind's CPU has all of this one's instructions")
     done = bands(library.folder, bars.head(1), under=VALGRIND)
     assert done.returncode == 1 and "this CPU lacks the library's instructions" in done.stderr
+
+
+def test_preparing_the_data_runs_no_compiled_code_so_any_cpu_can_export_for_any_other(library, model):
+    called = set()
+    sys.setprofile(lambda _, event, function: event == "c_call" and called.add(function.__module__))
+    try:
+        data = model_data(model, {}, Entries())
+    finally:
+        sys.setprofile(None)
+    assert "numpy" in called and not [name for name in called if name and name.startswith("tickcast")]
+    assert data == (library.folder / "tickcast.dat").read_bytes()
 
 
 def test_what_cannot_be_exported_is_refused_by_name(library, model, bars, tmp_path, monkeypatch):
