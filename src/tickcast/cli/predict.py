@@ -27,6 +27,10 @@ def predict(
     ] = None,
     future: Future = None,
     any_series: AnySeries = False,
+    events: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT...", help="New dates of releases: tables, .ics files, us or none."),
+    ] = None,
     *,
     read: dict[str, Any],
 ) -> None:
@@ -41,10 +45,10 @@ def predict(
 
     if out is not None:
         check_output(out)
-        protect_inputs(out, model, future, data=data)
+        protect_inputs(out, model, future, *map(Path, events or ()), data=data)
     if is_data(model) and any(name.endswith(".safetensors") for name in data):
         raise ConfigError("predict takes the model first, and then the data")
-    forecaster = load(model, any_series=any_series)
+    forecaster = load(model, any_series=any_series, events=events or None)
     emit(
         forecaster.predict_chunks(
             data, since, returns=returns, precision=precision, future=future, every=every, **read

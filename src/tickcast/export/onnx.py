@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from tickcast.config import TFTConfig
 from tickcast.errors import ConfigError, ModelError, missing_extra
 from tickcast.files import PathLike, atomic, check_writable
 from tickcast.forecaster.forecaster import Forecaster
@@ -55,7 +56,7 @@ def export_onnx(model: Forecaster | TemporalFusionTransformer, path: PathLike) -
     if sum(x.nbytes for x in tensors.values()) > MAX_WEIGHT_BYTES:
         raise ConfigError(f"ONNX export takes at most {MAX_WEIGHT_BYTES >> 30} GiB of weights")
 
-    finish = partial(_correct, correction)
+    finish = partial(_correct, correction, config)
     facts = {"config": asdict(config)} | (_facts(fitted) if fitted else {})
     metadata = {"tickcast": orjson.dumps(facts).decode()}
     graphs = [
@@ -71,15 +72,24 @@ def export_onnx(model: Forecaster | TemporalFusionTransformer, path: PathLike) -
     return Exported(window, step, forecast, error)
 
 
-def _correct(correction: Correction | None, z: Value) -> Value:
+def _correct(correction: Correction | None, config: TFTConfig, outputs: Value) -> Value:
+    """Each target's quantiles corrected. Extra outputs stay as they are."""
+    from tickcast.export.graph import concat
+
     if correction is None:
-        return z
-    median = z.slice(2, correction.center, correction.center + 1)
-    corrected = median + (z - median) * correction.temperature[:, None] + correction.shift
-    count = correction.shift.shape[1]
-    return z.graph.node("TopK", [corrected, [count]], outputs=2, largest=0)[0]  # ONNX's way to sort
+        return outputs
+    parts, levels, targets = [], config.num_quantiles, config.num_targets
+    for t in range(targets):
+        z = outputs.slice(2, t * levels, (t + 1) * levels) if config.num_outputs > levels else outputs
+        median = z.slice(2, correction.center, correction.center + 1)
+        z = median + (z - median) * correction.temperature[t::targets, None] + correction.shift[t::targets]
+        parts.append(z.graph.node("TopK", [z, [levels]], outputs=2, largest=0)[0])  # ONNX's way to sort
+    if config.num_extra_outputs:
+        parts.append(outputs.slice(2, targets * levels))
+    return concat(parts, 2) if parts[1:] else parts[0]
 
 
 def _facts(model: Forecaster) -> dict[str, object]:
     """What a caller without the model file needs to know."""
-    return {"checksum": model.checksum, "target": model.target, "inputs": asdict(model.input_names)}
+    targets = {"target": model.target, "targets": model.targets}
+    return {"checksum": model.checksum, **targets, "inputs": asdict(model.input_names)}

@@ -1,9 +1,8 @@
 """All the fitted constants that turn rows into network inputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,13 @@ import polars as pl
 from tickcast.compiled.struct import F32, F64, I64
 from tickcast.config import MAX_WAITING, check_size
 from tickcast.data.schedule import MAX_INTERVAL, Schedule
-from tickcast.errors import ModelError, listed
+from tickcast.errors import ConfigError, ModelError, listed
 from tickcast.features.columns import Columns
+from tickcast.features.events import Events
 from tickcast.features.kind import Kind, Setting, kind_named
 from tickcast.features.rows import InputNames
 from tickcast.features.series import SeriesRows, each_series
+from tickcast.features.steps import in_order, typical_offsets
 from tickcast.features.targets import Target
 from tickcast.files import Tensors, prefixed, under
 
@@ -57,7 +58,7 @@ class Featurizer:
     @property
     def overlaps(self) -> F64:
         """For each step, how many tracked origins its span holds."""
-        return np.array(self.offsets, np.float64) if self.schedules else np.ones(self.horizon)
+        return typical_offsets(self.offsets) if self.schedules else np.ones(self.horizon)
 
     @property
     def drifts(self) -> I64:
@@ -119,6 +120,13 @@ class Featurizer:
         own = np.zeros(len(self.columns.static.names), np.float32) if own is None else own
         return np.concatenate([self.kind.static(code)[self.places["static"]], own, [code]], dtype=np.float32)
 
+    def with_events(self, events: Events) -> Featurizer:
+        """The same constants with another calendar."""
+        if not self.kind.market:
+            raise ConfigError("events are for market data. Give a panel's events as --known")
+        kind: Any = self.kind
+        return replace(self, kind=replace(kind, events=events))
+
     def split(self, frame: pl.DataFrame) -> Iterator[SeriesRows]:
         """The series of a loaded frame."""
         return each_series(frame, self.kind.layout.fields, self.columns)
@@ -147,8 +155,10 @@ class Featurizer:
         """The inverse of `save`, for untrusted input."""
         kind, series = kind_named(meta["kind"]), tuple(map(str, meta["series"]))
         targets, columns = tuple(meta["targets"]), Columns.load(meta["columns"])
-        offsets = tuple(check_size("a step's offset", offset, 1, MAX_INTERVAL) for offset in meta["offsets"])
-        if not set(targets) <= set(kind.targets) or not all(a < b for a, b in pairwise(offsets)):
+        offsets = tuple(
+            check_size("a step's offset", offset, -MAX_WAITING, MAX_INTERVAL) for offset in meta["offsets"]
+        )
+        if not set(targets) <= set(kind.targets) or not in_order(offsets):
             raise ModelError("its targets or steps are not valid")
         distinct = [
             Schedule.load(own, under(f"schedule/{i}", tensors)) for i, own in enumerate(meta["schedules"])

@@ -14,6 +14,7 @@ from tickcast.config import FitOptions
 from tickcast.data.frames import is_market
 from tickcast.data.schedule import Schedule
 from tickcast.features.columns import Columns
+from tickcast.features.events import NO_EVENTS, Events
 from tickcast.features.rows import InputNames, Row
 from tickcast.features.series import SeriesRows
 from tickcast.features.steps import reach
@@ -68,6 +69,7 @@ class Setting:
     codes: int
     schedules: Sequence[Schedule]  # by code; none for ticks
     columns: Columns
+    events: Events = NO_EVENTS  # the calendar to fit with
 
 
 # Runs a series through the code that serves it, with these constants and this running state. It gives a
@@ -86,6 +88,7 @@ class Kind(ABC):
     scheduled: ClassVar[bool] = True
     least_inputs: ClassVar[tuple[int, int]]  # of a row and of a step, for refusing a fit that is too large
     market: ClassVar[bool]  # whether rows come only with trading, so that a price stands until the next
+    events: Events = NO_EVENTS  # a field of each market kind
 
     @classmethod
     @abstractmethod

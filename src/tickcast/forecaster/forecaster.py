@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickcast.calibration.heldout import Correction
 from tickcast.calibration.online import tracking_memory
@@ -15,9 +16,10 @@ from tickcast.compiled.struct import I64
 from tickcast.config import TFTConfig, check_options
 from tickcast.data import read as reading
 from tickcast.data.frames import parse_bound
-from tickcast.data.options import MAX_TIME, ReadOptions, parse_interval, parse_time
+from tickcast.data.options import DAY, MAX_TIME, ReadOptions, parse_interval, parse_time
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.errors import ConfigError, ModelError
+from tickcast.features.releases import covers
 from tickcast.features.rows import InputNames
 from tickcast.features.series import future_covariates
 from tickcast.files import PathLike, Tensors, checksum, load_tensors, save_tensors
@@ -127,8 +129,11 @@ class Forecaster:
 
     @cached_property
     def checksum(self) -> str:
-        """SHA-256 of all that decides an INT8 forecast: a serving-only copy has the same one."""
-        return checksum(*file.pack_pipeline(self.pipeline))
+        """SHA-256 of all that was fitted for INT8: a serving-only copy or a new calendar keeps it."""
+        featurizer = self.pipeline.featurizer
+        if featurizer.kind.market:
+            featurizer = featurizer.with_events(featurizer.kind.events.without_dates())
+        return checksum(*file.pack_pipeline(replace(self.pipeline, featurizer=featurizer)))
 
     def tick(self, series: str) -> float:
         """The grid that a series' prices lay on in training, or 0."""
@@ -139,6 +144,22 @@ class Forecaster:
         """The time zone whose clocks a series' schedule follows."""
         featurizer = self.pipeline.featurizer
         return featurizer.schedules[featurizer.codes.get(series, 0)].zone if self.interval else "UTC"
+
+    def releases(self, series: str) -> I64:
+        """The times of the events in a series' calendar, in nanoseconds."""
+        featurizer = self.pipeline.featurizer
+        return np.unique(featurizer.kind.events.listed(featurizer.codes.get(series, 0))[0])
+
+    def crosses_release(self, series: str, origin: I64, times: I64) -> NDArray[np.bool_]:
+        """Whether a release lies between each `origin[row]` and each of its steps `times[row, step]`."""
+        releases, end = self.releases(series), covers(self.interval)
+        return releases.searchsorted(times + end) > releases.searchsorted(origin + end)[..., None]
+
+    def with_events(self, events: Any) -> Forecaster:
+        """This model with more dates in its calendar: files, frames, `us`, or `none` to drop the rest."""
+        featurizer, daily = self.pipeline.featurizer, self.interval >= DAY
+        renewed = featurizer.kind.events.renewed(events, self.series, self.read_options.tz, daily=daily)
+        return replace(self, pipeline=replace(self.pipeline, featurizer=featurizer.with_events(renewed)))
 
     def fp32(self) -> TemporalFusionTransformer:
         """The network in PyTorch."""
@@ -229,7 +250,7 @@ class Forecaster:
         """A stream, taken up from the snapshot `state` if it exists, or else warmed up on `history`."""
         from tickcast.live.stream import Stream
 
-        return Stream(
+        stream = Stream(
             self.pipeline,
             (self.checksum, self.former_checksum),
             self._reading(options),
@@ -237,6 +258,10 @@ class Forecaster:
             state,
             future,
         )
+        for name, own in stream.series.states.items():
+            if self.pipeline.warn_of_calendar(name, own.clock.due):
+                break
+        return stream
 
     def features(
         self,
@@ -334,13 +359,17 @@ class Forecaster:
         return replace(self.read_options, **options)
 
 
-def load(path: PathLike, *, any_series: bool = False) -> Forecaster:
-    """Open a model file. With `any_series`, a market model also serves instruments that it never saw."""
+def load(path: PathLike, *, any_series: bool = False, events: Any = None) -> Forecaster:
+    """Open a model file. With `any_series`, a market model also serves instruments that it never saw.
+
+    `events` renews its calendar, as `Forecaster.with_events` does.
+    """
     meta, tensors = load_tensors(path, "model", MIGRATIONS)
     try:
-        return _from_contents(meta, tensors, any_series)
+        model = _from_contents(meta, tensors, any_series)
     except ModelError as error:
         raise ModelError(f"{path} is not a valid model: {error}") from error
+    return model if events is None else model.with_events(events)
 
 
 def _from_contents(meta: dict[str, Any], tensors: Tensors, any_series: bool) -> Forecaster:

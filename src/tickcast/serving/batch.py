@@ -113,6 +113,7 @@ def forecast(
         future_covariates(future, featurizer.columns.known),
     )
     rejections, uncovered, served = Rejections(featurizer), dict[str, int](), False
+    warned = False
     for whole in featurizer.split(frame):
         name, series = whole.name, whole[: lengths.get(whole.name, 0)]
         # The last row may be rejected, so the last few are forecast.
@@ -132,6 +133,7 @@ def forecast(
                 uncovered.setdefault(name, run.origins.times[origins][lacking][0])
             if len(origins := origins[~lacking.any(1)]):
                 latest.append(forecasts_of(state, series, run, origins))
+                warned = warned or pipeline.warn_of_calendar(name, latest[-1].times[-1].max())
             if since is not None and latest:
                 served = True
                 yield latest.pop()

@@ -125,6 +125,10 @@ class Pipeline:
                 )
         return frame
 
+    def warn_of_calendar(self, series: str, time: int) -> bool:
+        """Say so, if a series' forecast for `time` lies past the end of the calendar of events."""
+        return self.featurizer.kind.events.warn_if_run_out(self.featurizer.codes.get(series, 0), time)
+
     def check_times(self, frame: pl.DataFrame) -> None:
         """Refuse dates where the model has step numbers, or the reverse."""
         if is_dated(frame) != self.dated:

@@ -8,14 +8,18 @@ import polars as pl
 
 from tickcast.config import FitOptions
 from tickcast.data.calendars import calendar_of
+from tickcast.data.events import is_us_market
 from tickcast.data.frames import stamps_of
 from tickcast.data.options import DAY, ReadOptions
 from tickcast.data.schedule import ZONE_STEP, Schedule
 from tickcast.data.schedule_fit import by_weekdays, fit_schedule
+from tickcast.errors import ConfigError
 from tickcast.features.columns import Columns
+from tickcast.features.events import NONE, Events
 from tickcast.features.featurizer import Featurizer
 from tickcast.features.kind import Kind, Running, Setting
 from tickcast.features.series import SeriesRows, each_series
+from tickcast.features.steps import parse_steps
 from tickcast.serving.run import Run
 from tickcast.serving.series import SeriesFactory, SeriesState
 
@@ -35,7 +39,11 @@ def fit_featurizer(
     """
     schedules = _schedules(frames, size, options.calendar, read.tz, kind.market, lag * (size[0] >= DAY))
     whole = pl.concat(frames.values(), rechunk=False)
-    columns, offsets = Columns.fit(whole, read), tuple(range(1, options.horizon + 1))
+    columns, offsets = Columns.fit(whole, read), parse_steps(options.horizon, size[0])
+    if not kind.market and (offsets[-1] < 0 or set(options.events) - {NONE}):
+        raise ConfigError(
+            "events, and close as a horizon, are for market data. Give a panel's events as --known"
+        )
     targets = (options.target if kind.market else ()) or kind.targets[:1]
     # Months differ in length, and a daily stamp in a local zone moves with its clocks.
     nominal = (
@@ -63,7 +71,9 @@ def fit_featurizer(
         return run, state.feed(series, run, np.zeros(len(series), bool))
 
     series = list(each_series(whole, kind.layout.fields, columns))
-    setting = Setting(offsets, len(series) + 1, schedules, columns)
+    us = [kind.market and size[0] <= DAY and is_us_market(own.zone, own.calendar) for own in schedules]
+    events = Events.of(options.events, list(frames), us, read.tz, daily=size[0] >= DAY)
+    setting = Setting(offsets, len(series) + 1, schedules, columns, events)
     return featurizer(
         kind.fit(_before(series, split, kind.market * options.lookback), setting, options, replay)
     )

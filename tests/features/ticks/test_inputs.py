@@ -7,6 +7,7 @@ import pytest
 
 from tickcast.compiled.jit import entry
 from tickcast.compiled.struct import F32, F64
+from tickcast.features.events import NO_EVENTS
 from tickcast.features.ticks.inputs import KNOWN_INPUTS, ROW_INPUTS, look_ahead, write_row
 from tickcast.features.ticks.scale import direction_chances, mid_grid, snap
 from tickcast.features.ticks.state import (
@@ -53,7 +54,7 @@ def read(ticks):
 
 
 def run(times, values, rolled_at=None):
-    ticks = Ticks(design=design_for(HORIZONS), state=initial_state())
+    ticks = Ticks(design=design_for(HORIZONS), state=initial_state(), releases=NO_EVENTS.releases(0))
     flags = [_take(ticks.address, int(time), values[i], i == rolled_at) for i, time in enumerate(times)]
     return ticks, np.array(flags)
 
@@ -272,7 +273,7 @@ def test_any_values_leave_the_state_finite_and_the_inputs_bounded():
     wild = rng.choice([np.nan, np.inf, -np.inf, 0, -1, 1e-300, 1e-25, 1e29, -1e29, 1e308], values.shape)
     values = np.where(rng.random(values.shape) < 0.3, wild, values)
     times += rng.choice([0, -SECOND, 3600 * SECOND], len(times), p=[0.9, 0.09, 0.01])
-    ticks = Ticks(design=design_for(HORIZONS), state=initial_state())
+    ticks = Ticks(design=design_for(HORIZONS), state=initial_state(), releases=NO_EVENTS.releases(0))
     for time, event in zip(times.tolist(), values, strict=True):
         _take(ticks.address, time, event, False)
         assert np.isfinite(contents(ticks.state)).all()

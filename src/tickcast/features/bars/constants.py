@@ -14,6 +14,7 @@ from tickcast.files import Tensors, checked
 
 LONGEST = 3000  # bars: the longest half-life, given data enough
 SCALE_HALF_LIVES = (10, 60, 600)
+FAR_HALF_LIVES = (600, 5000)
 LOG_STEP = 1 / 32  # weekday corrections to the profile are stored as multiples of this
 
 

@@ -3,9 +3,10 @@
 import math
 
 from tickcast.compiled.jit import entry, inline, kernel
-from tickcast.compiled.struct import F32, F64, shifted
+from tickcast.compiled.struct import F32, shifted
 from tickcast.features import rows
-from tickcast.features.bars.state import FAST, MEDIUM, SLOW, BarSeries, closure_gap, slots_of
+from tickcast.features.bars.state import DAILY, SLOW, BarSeries, blended, closure_gap, slots_of
+from tickcast.features.releases import DECAY, added, seek
 from tickcast.features.rows import LARGEST, Row, bounded
 
 FIELDS = ("open", "high", "low", "close", "volume")
@@ -23,11 +24,6 @@ BAR_INPUTS = (
 _BAR_INPUTS = len(BAR_INPUTS)
 _OUTLIER = 25.0  # a bar counts for at most this many usual ones, so that a bad print soon fades
 RECENT_RATE = 0.15  # weight of the latest day in each time of day's recent activity
-
-
-@inline
-def _blend(means: F64, floor: float) -> float:
-    return 0.45 * means[FAST] + 0.35 * means[MEDIUM] + 0.2 * means[SLOW] + floor
 
 
 @inline
@@ -58,7 +54,13 @@ def _observe(bars: BarSeries, row: Row) -> None:
     season, design, state, bar = bars.season, bars.design, bars.state, row.values
     open, close = bar[OPEN], bar[CLOSE]
     week_slot, day_slot = slots_of(season, row.local)
-    profile, gap = season.size_profile[week_slot], closure_gap(season, row.elapsed)
+    profile, volume_profile = 1.0 * season.size_profile[week_slot], 1.0 * season.volume_profile[week_slot]
+    gap, end = closure_gap(season, row.elapsed), row.time + season.covers
+    begin = end - (row.elapsed if row.elapsed and not gap else season.interval)
+    if seek(bars.releases, begin - DECAY, end):  # only what a release adds beyond its usual effect is news
+        variance, traded = added(bars.releases, begin, end, False)
+        profile = math.sqrt(profile * profile + variance * season.bars_a_minute)
+        volume_profile += traded * season.bars_a_minute
     before = open if row.rolled or not state.count else state.close
     start = open if gap else before  # a jump over a closure says little about the bars to come
     above = math.log(max(bar[HIGH], start, open, close) / close) / profile
@@ -71,12 +73,13 @@ def _observe(bars: BarSeries, row: Row) -> None:
     measures[rows.LOW], measures[rows.HIGH] = min(bar[LOW], close), max(bar[HIGH], close)
     measures[rows.SQUARED_RETURN], measures[rows.VOLUME] = whole * whole, bar[VOLUME]
 
-    usual_size, usual_volume = _blend(state.size, floor), _blend(state.volume, 1e-12)
+    usual_size = blended(design.size_blends, state.size) + floor
+    usual_volume = blended(design.volume_blends, state.volume) + 1e-12
     # A close near zero makes the tick look huge, which must not lift the cap.
-    settled = _blend(state.size, floor * min(close / before, 1.0))
+    settled = blended(design.size_blends, state.size) + floor * min(close / before, 1.0)
     most = _OUTLIER * (settled if state.count >= 10 else max(settled, season.typical_size))
     size = min((above + below + abs(move)) / 2, most)
-    volume = bar[VOLUME] / season.volume_profile[week_slot]
+    volume = bar[VOLUME] / volume_profile
     if state.volume[SLOW] > 0:
         volume = min(volume, 4 * _OUTLIER * usual_volume)
     state.count += 1
@@ -86,7 +89,11 @@ def _observe(bars: BarSeries, row: Row) -> None:
         rate = max(design.scale_rate[k], plain)
         state.size[k] += rate * (size - state.size[k])
         state.volume[k] += rate * (volume - state.volume[k])
-    size_now, volume_now = _blend(state.size, floor), _blend(state.volume, 1e-12)
+    for k in range(DAILY, design.scale_means):
+        rate = min(max(design.scale_rate[k], plain) * volume_profile, 1.0) if state.count > 1 else 1.0
+        state.volume[k] += rate * (volume - state.volume[k])
+    size_now = blended(design.size_blends, state.size) + floor
+    volume_now = blended(design.volume_blends, state.volume) + 1e-12
     size_surprise, volume_surprise = min(size / usual_size, 4) - 1, min(volume / usual_volume, 4) - 1
     state.recent_size[day_slot] += RECENT_RATE * (size_surprise - state.recent_size[day_slot])
     state.recent_volume[day_slot] += RECENT_RATE * (volume_surprise - state.recent_volume[day_slot])

@@ -10,8 +10,10 @@ import numpy as np
 
 from tickcast.compiled.struct import F32, F64
 from tickcast.config import FitOptions
+from tickcast.data.events import trades_us_hours
 from tickcast.data.identity import infer_tick
 from tickcast.data.ticks.events import BID, FIELDS
+from tickcast.features.events import NO_EVENTS, Events
 from tickcast.features.kind import Kind, Layout, Replay, Running, Setting, Stages
 from tickcast.features.rows import InputNames
 from tickcast.features.series import SeriesRows
@@ -40,6 +42,7 @@ class Ticks(Kind):
     offsets: tuple[int, ...]
     ticks: F64  # [series], as the next
     prices: F64
+    events: Events = NO_EVENTS  # ticks show too few releases to fit on, so each has its prior
 
     @classmethod
     def fit(
@@ -48,16 +51,18 @@ class Ticks(Kind):
         """`series` is a sample of each one's events that have a mid."""
         bids = [own.values[BID] for own in series]
         ticks, prices = ([0.0, *map(measure, bids)] for measure in (infer_tick, np.median))
-        return cls(setting.offsets, np.array(ticks), np.array(prices))
+        us = [trades_us_hours(own.name, own.time) for own in (series[0], *series)]
+        events = Events.of(options.events, [own.name for own in series], us, None, daily=False)
+        return cls(setting.offsets, np.array(ticks), np.array(prices), events)
 
     @classmethod
     def load(cls, meta: Mapping[str, Any], tensors: Tensors, setting: Setting) -> Self:
-        return cls(
-            setting.offsets, *(checked(tensors, n, np.float64, (setting.codes,)) for n in ("tick", "price"))
-        )
+        ticks, prices = (checked(tensors, name, np.float64, (setting.codes,)) for name in ("tick", "price"))
+        return cls(setting.offsets, ticks, prices, Events.load(meta, tensors, setting.codes))
 
     def save(self) -> tuple[Mapping[str, Any], Tensors]:
-        return {}, {"tick": self.ticks, "price": self.prices}
+        meta, tensors = self.events.save()
+        return meta, {"tick": self.ticks, "price": self.prices} | tensors
 
     @classmethod
     @cache
@@ -89,7 +94,7 @@ class Ticks(Kind):
 
     def start(self, code: int) -> Running:
         own = state.initial_state()
-        return Running(state.Ticks(design=self._design, state=own), own)
+        return Running(state.Ticks(design=self._design, state=own, releases=self.events.releases(code)), own)
 
     @cached_property
     def _design(self) -> state.TickDesign:

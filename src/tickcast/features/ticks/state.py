@@ -15,6 +15,7 @@ from tickcast.compiled.struct import F64, I64, Struct, shifted
 from tickcast.data.schedule import CLOSURE
 from tickcast.data.ticks.events import ASK, ASK_SIZE, BID, BID_SIZE, PRICE, SIDE, SIZE
 from tickcast.features.clock import is_closure
+from tickcast.features.releases import Releases
 
 HAS_MID, IS_ROW = 1, 2  # the flags that `take_event` returns
 STAMPS_PER_ROW = 16  # the encoder reads one row per so many stamps that have a mid
@@ -100,6 +101,7 @@ class Ticks(Struct):
 
     design: TickDesign
     state: TickState
+    releases: Releases
 
 
 def design_for(horizons: Sequence[int], tracking_gap: int = 0) -> TickDesign:
