@@ -24,6 +24,7 @@ from tickcast.features.steps import Steps, stamp_steps
 from tickcast.features.units import Units
 from tickcast.files import Tensors, checked, prefixed, under
 from tickcast.serving.guard import Guard
+from tickcast.serving.health import Monitor
 from tickcast.serving.run import Run
 from tickcast.serving.step import Model, Progress, Series, step
 
@@ -121,8 +122,19 @@ class SeriesState:
             progress=progress,
             network=network and [network],
             tracker=tracker,
+            monitor=None,
         )
         self.address = self.struct.address
+
+    @property
+    def monitor(self) -> Monitor:
+        """The notes on a series that is monitored."""
+        return self.struct.monitor
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether the encoder has had its lookback."""
+        return self.struct.progress.encoded >= self.struct.model.lookback
 
     @property
     def contract(self) -> str | None:

@@ -21,6 +21,7 @@ from tickcast.features.steps import Steps, stamp_steps
 from tickcast.features.ticks.scale import EXTRA_OUTPUTS, MEAN, P_DOWN, P_UP, direction_chances, snap
 from tickcast.features.units import Units, to_target_units
 from tickcast.serving.guard import MENDED, STANDS, Guard, doubt, review_stamp, review_values
+from tickcast.serving.health import Monitor, note_origin, note_outcome, note_row
 from tickcast.serving.run import DOUBTED, FORECAST, LEARNS, REPLAYED, Run
 
 _EXTRAS = len(EXTRA_OUTPUTS)
@@ -65,6 +66,7 @@ class Series(Struct):
     progress: Progress
     network: list[State]  # just one
     tracker: Tracker
+    monitor: Monitor  # or None: it changes no forecast
 
 
 @kernel
@@ -166,13 +168,15 @@ def _run_network(series: Series, run: Run, start: int, end: int) -> None:
 
 
 @kernel
-def _learn(tracker: Tracker, run: Run, origin: int) -> None:
+def _learn(series: Series, run: Run, origin: int) -> None:
     """Learn from the outcomes that came before an origin."""
-    outcomes, k = run.outcomes, run.learnt
+    tracker, outcomes, k = series.tracker, run.outcomes, run.learnt
     while k < outcomes.count and outcomes.before[k] <= origin:
         learn(
             tracker, outcomes.slot[k], outcomes.column[k], outcomes.standardized[k], outcomes.relative_tick[k]
         )
+        if given(series.monitor):
+            note_outcome(series.monitor, outcomes.slot[k], outcomes.column[k], outcomes.value[k])
         k += 1
     run.learnt = k
 
@@ -225,14 +229,16 @@ def _finish(series: Series, run: Run) -> None:
     else:
         _run_network(series, run, run.finished, run.count)
     for at in range(run.finished, run.count):
-        _learn(tracker, run, at)
+        _learn(series, run, at)
         if run.flags[at] & FORECAST:
             _serve(series, run, at)
         if run.slot[at] >= 0:
             tracker.state.tracked[run.slot[at]] = (run.flags[at] & LEARNS) > 0
         if run.flags[at] & LEARNS:
             remember(tracker, run.slot[at], run.standardized)
-    _learn(tracker, run, run.count)
+        if given(series.monitor):
+            note_origin(series.monitor, run, at)
+    _learn(series, run, run.count)
     run.finished = run.count
 
 
@@ -263,6 +269,8 @@ def _admit(series: Series, run: Run, i: int) -> int:
     if doubt(guard, run.row, clock.time, clock.due):
         _finish(series, run)
         transfer(backup, backup.copy, True)
+    if given(series.monitor):
+        note_row(series.monitor, run.row, guard.state.suspect)
     _take(series, run, run.first + i, run.wanted[i])
     return _status(series)
 

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import nan
 from typing import Any
 
@@ -17,19 +17,22 @@ from tickcast.data.ticks.events import Events
 from tickcast.errors import DataError, InputError, RejectedBar, TickcastWarning
 from tickcast.features.covariates import LISTED, OUTSIDE
 from tickcast.features.rows import NOT_READY, OK, UNCOVERED
-from tickcast.features.series import future_covariates
+from tickcast.features.series import SeriesRows, future_covariates
 from tickcast.files import Tensors
 from tickcast.serving import snapshot
-from tickcast.serving.batch import Forecasts, feed
+from tickcast.serving.batch import Forecasts, feed, forecasts_of
 from tickcast.serving.faults import Rejections, explain_fault
 from tickcast.serving.pipeline import Pipeline
-from tickcast.serving.run import Run
+from tickcast.serving.run import FORECAST, Run
 from tickcast.serving.series import SeriesState
 from tickcast.serving.step import Series, step
-from tickcast.serving.ticks import RUN_EVENTS, forecast_events, wanted_origins
+from tickcast.serving.stopwatch import Stopwatch, start_timing, stop_timing
+from tickcast.serving.ticks import RUN_EVENTS, forecast_events, rows_of, wanted_origins
 
 log = logging.getLogger("tickcast.live")
-REFUTED = 4  # added to a push's status if its row refuted the one before
+# Added to a push's status if its row refuted the one before, and if a monitor raised or lifted an alarm.
+REFUTED, ALERTED = 4, 8
+_LAST_ROWS = 4  # of a history are forecast, since the very last may be rejected
 _step_at = call_at(step)
 
 
@@ -39,6 +42,7 @@ class Pusher(Struct):
     step: Code
     run: Run  # of one row
     fields: int
+    stopwatch: Stopwatch  # or None
 
 
 @entry
@@ -52,19 +56,26 @@ def push_row(
     for k, value in enumerate((a, b, c, d, e, f, g)):
         if k < pusher.fields:
             run.values[k] = value
+    began = start_timing(pusher.stopwatch) if given(out) else 0
     _step_at(pusher.step, (series, run, 1))
+    stop_timing(pusher.stopwatch, began)
     status, size = run.status[0], units.count * units.horizon * units.levels
     if given(out) and status >= 0 and status != NOT_READY:
         quantiles = shifted(run.quantiles, (run.count - 1) * size)
         for k in range(size):
             out[k] = quantiles[k]
-    return status + REFUTED * (status >= 0 and series.guard.state.refuted > refuted)
+    if status < 0:
+        return status
+    news = given(series.monitor) and series.monitor.news > 0
+    return status + REFUTED * (series.guard.state.refuted > refuted) + ALERTED * news
 
 
 @entry
 def forecast_now(pusher: Pusher, series: Series) -> int:
     """Forecast a series of ticks from its state as it is, as the run's first origin. Returns its status."""
+    began = start_timing(pusher.stopwatch)
     _step_at(pusher.step, (series, pusher.run, 0))
+    stop_timing(pusher.stopwatch, began)
     return pusher.run.status[0]
 
 
@@ -75,7 +86,8 @@ class SeriesSet:
         self.pipeline, self.states = pipeline, dict[str, SeriesState]()
         featurizer, self._run = pipeline.featurizer, pipeline.factory.run(1)
         self._run.needs_known = 1
-        self._pusher = Pusher(step=step, run=self._run, fields=len(featurizer.kind.layout.fields))
+        self.future: pl.DataFrame | None = None
+        self._pusher = Pusher.blank(step=step, run=self._run, fields=len(featurizer.kind.layout.fields))
         self._push, self._address = push_row.native, self._pusher.address
         self._columns, self._future = featurizer.columns, future_covariates(None, featurizer.columns.known)
         self._has_columns, self._kind = bool(len(self._columns.order)), featurizer.kind.name
@@ -222,24 +234,43 @@ class SeriesSet:
         return self._run.extras[0].copy() if self._forecast_now(series) else None
 
     def take_events(
-        self, events: Events, every: int | None = None, since: int | None = None
+        self,
+        events: Events,
+        every: int | None = None,
+        since: int | None = None,
+        rejections: Rejections | None = None,
     ) -> list[Forecasts]:
         """Take a chunk of events in bulk, and forecast from its origins, as `predict` does.
 
         `every` and `since` are nanoseconds, and thin the origins. A chunk should end with a whole stamp.
+        Bad events go to `rejections`, or else give a warning.
         """
         self._check_kind("ticks")
         state = self.states.get(events.series) or self._open(events.series, {})
-        self._bulk, rejections = (
-            self._bulk or self.pipeline.factory.run(RUN_EVENTS),
-            Rejections(state.featurizer),
-        )
+        _contract_code(state, events.contract)
+        own = rejections or Rejections(state.featurizer)
         origins = wanted_origins(state, events, every, -MAX_TIME if since is None else since)
         try:
-            return list(forecast_events(state, events, self._bulk, origins, rejections))
+            return list(forecast_events(state, events, self._bulk_run(), origins, own))
         finally:
             self._keep(state)
-            rejections.warn()
+            self._tell(state)
+            if own is not rejections:
+                own.warn()
+
+    def warm_events(self, events: Events, rejections: Rejections) -> None:
+        """Take a chunk of a history."""
+        state = self.states.get(events.series) or self._open(events.series, {})
+        for _ in self._warm(state, rows_of(events), self._bulk_run(), False, rejections):
+            pass
+
+    def opens_span(self, series: str, time_ns: int, every: int | None) -> bool:
+        """Whether `every` would keep a stamp that comes next."""
+        return (
+            not every
+            or series not in self.states
+            or time_ns // every != self[series].struct.inputs.state.mid_time // every
+        )
 
     def push_value(
         self, series: str, time_ns: int, value: float | None, inputs: Mapping[str, Any] | None = None
@@ -263,28 +294,35 @@ class SeriesSet:
 
     def warm(self, frame: pl.DataFrame) -> None:
         """Feed a loaded frame in bulk, with the same effect as pushing each of its rows."""
-        pipeline = self.pipeline
+        for _ in self.take_frame(frame):
+            pass
+
+    def take_frame(self, frame: pl.DataFrame, watched: Collection[str] = ()) -> Iterator[Forecasts]:
+        """`warm`, yielding the forecasts of the `watched` series."""
+        pipeline, rejections = self.pipeline, Rejections(self.pipeline.featurizer)
         frame, lengths = pipeline.without_blanks(frame, pipeline.check(frame))
-        run, rejections = (
-            pipeline.factory.run(max(lengths.values(), default=1)),
-            Rejections(pipeline.featurizer),
-        )
-        for series in pipeline.featurizer.split(frame):
-            if not (length := lengths[name := series.name]):
-                continue
-            state = self.states.get(name) or SeriesState(pipeline.factory, name, series.static)
-            state.expect(self._future(name), series.known_inputs)
-            for _ in feed(state, series[:length], run, np.zeros(length, bool), rejections):
-                pass
-            # Calibration learns from the last forecasts, so they need their known inputs too.
-            if run.row.coverage.max() == OUTSIDE:
-                raise _needs_known(name, *run.row.times[[0, -1]])
-            self._keep(state)
+        yield from self.take_rows(pipeline.featurizer.split(frame), lengths, watched, rejections)
         rejections.warn()
+
+    def take_rows(
+        self,
+        series: Iterable[SeriesRows],
+        lengths: Mapping[str, int],
+        watched: Collection[str] = (),
+        rejections: Rejections | None = None,
+    ) -> Iterator[Forecasts]:
+        """Warm up on the first `lengths` of these rows. The rest only give their known inputs."""
+        factory = self.pipeline.factory
+        run = factory.run(max(lengths.values(), default=1))
+        for rows in series:
+            if length := lengths[name := rows.name]:
+                state = self.states.get(name) or self._adopt(SeriesState(factory, name, rows.static))
+                state.expect(self._future(name), rows.known_inputs)
+                yield from self._warm(state, rows[:length], run, name in watched, rejections)
 
     def expect(self, future: pl.DataFrame | None) -> None:
         """Use this loaded table of known inputs from now on. It must reach each origin's last step."""
-        self._future = future_covariates(future, self._columns.known)
+        self._future, self.future = future_covariates(future, self._columns.known), future
         for name, state in self.states.items():
             state.expect(self._future(name))
 
@@ -324,8 +362,7 @@ class SeriesSet:
         self._bars.clear()
         self._ticks.clear()
         for own in restored:
-            own.expect(self._future(own.name))
-            self._keep(own)
+            self._keep(self._adopt(own))
 
     def __getitem__(self, series: str) -> SeriesState:
         if series not in self.states:
@@ -395,7 +432,9 @@ class SeriesSet:
         if status < 0:
             cause = explain_fault(self.pipeline.featurizer, status, time, state.clock.time, values)
             raise RejectedBar(f"{series}: {cause}")
-        if status >= REFUTED:
+        if status & ALERTED:
+            self._tell(state)
+        if status & REFUTED:
             text = f"the row at {format_time(time)} refutes the one before: its forecast is void"
             log.warning("%s: %s", series, text)
         if self._has_columns and row.coverage.min() != LISTED and self.pipeline.needs_known:
@@ -408,9 +447,30 @@ class SeriesSet:
         if not isinstance(series, str):
             raise DataError(f"a series is named by a string, not by {series!r}")
         self.pipeline.check_series([series])
-        state = SeriesState(self.pipeline.factory, series, self._columns.static.encode(inputs)[0])
-        state.expect(self._future(series))
+        return self._adopt(SeriesState(self.pipeline.factory, series, self._columns.static.encode(inputs)[0]))
+
+    def _adopt(self, state: SeriesState) -> SeriesState:
+        state.expect(self._future(state.name))
         return state
+
+    def _tell(self, state: SeriesState) -> None:
+        """Log the news of a series' monitor. These series have none."""
+
+    def _bulk_run(self) -> Run:
+        self._bulk = self._bulk or self.pipeline.factory.run(RUN_EVENTS)
+        return self._bulk
+
+    def _warm(
+        self, state: SeriesState, rows: SeriesRows, run: Run, watched: bool, rejections: Rejections | None
+    ) -> Iterator[Forecasts]:
+        wanted = np.arange(len(rows)) >= (0 if watched else len(rows) - _LAST_ROWS * bool(state.schedule))
+        for _ in feed(state, rows, run, wanted, rejections) if rejections else state.feed(rows, run, wanted):
+            if watched and len(origins := run.flagged(FORECAST)):
+                yield forecasts_of(state, rows, run, origins)
+        # Calibration learns from the last forecasts, so they need their known inputs too.
+        if run.row.coverage.max() == OUTSIDE:
+            raise _needs_known(state.name, *run.row.times[[0, -1]])
+        self._keep(state)
 
     def _has_known(self, inputs: Mapping[str, Any]) -> bool:
         return all(column.name in inputs for column in self._columns.known.columns)
