@@ -1,4 +1,4 @@
-"""The rate of `tickcast stream`, whether it equals `predict`, and a soak of ten million bars.
+"""The rate of `tickcast stream`, whether it equals `predict`, a soak of ten million bars, and the alarm.
 
     python benchmarks/live.py MODEL FOLDER_OF_DBN_FILES [--bars 10000000]
 
@@ -6,11 +6,13 @@ MODEL is a price model of 1-minute bars, and the folder holds its instruments' z
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -81,17 +83,44 @@ def soak(model_file: Path, folder: Path, count: int) -> None:
         print(f"{done:,} | {year} | {p50:.1f} | {p99:.1f} | {resident_mib():.0f} | {coverage:.4f}")
 
 
+def alarms(model_file: Path, folder: Path) -> None:
+    """Count the alarms out of sample. Then spoil the bands at many starts, and count the bars until one."""
+    logging.disable()
+    model = tc.load(model_file)
+    bars = model.read(folder).filter(series=model.series[0])
+    series, rows = model.series[0], bars.with_columns(pl.col("time").dt.epoch("ns")).rows()
+    first = next(i for i, bar in enumerate(rows) if bar[1] >= model.until)
+    stream = model.stream(bars[:first])
+    for bar in rows[first:]:
+        stream.push(*bar)
+    print(f"as fitted: {stream.health()[series].alarms} alarms in {len(rows) - first:,} bars")
+    for factor in (0.5, 2):
+        own, waits = model.correction, []
+        correction = replace(own, temperature=own.temperature * factor, shift=own.shift * factor)
+        for start in range(first, len(rows) - 2000, 9000):
+            pipeline = replace(model.pipeline, correction=correction, until=rows[start][1])
+            stream = replace(model, pipeline=pipeline).stream(bars[start - 3000 : start])
+            failing = stream.series[series].monitor.health.failing
+            pushed = (stream.push(*bar) is not None and failing.any() for bar in rows[start:])
+            waits.append(next((i for i, raised in enumerate(pushed) if raised), np.inf))
+        print(
+            f"{factor} times as wide: after {min(waits)} to {max(waits)} bars, median {np.median(waits):.0f}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--bars", type=int, default=10_000_000, help="the soak's length")
-    parser.add_argument("--only", choices=["piped", "soak"])
+    parser.add_argument("--only", choices=["piped", "soak", "alarms"])
     arguments = parser.parse_args()
-    if arguments.only != "piped":
+    if arguments.only in (None, "soak"):
         soak(arguments.model, arguments.folder, arguments.bars)
-    if arguments.only != "soak":
+    if arguments.only in (None, "piped"):
         piped(arguments.model, arguments.folder)
+    if arguments.only in (None, "alarms"):
+        alarms(arguments.model, arguments.folder)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import tickcast as tc
 from support.dbn import header, parent_records, write
 
 
@@ -25,13 +26,19 @@ def model_file(model, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def refit(bars):
+    """Another model of the same bars."""
+    return tc.fit(bars, until="2025-01-21", hidden=8, max_steps=2, seed=1, calendar="none", progress=False)
+
+
 @pytest.fixture
 def start(model_file):
     """Starts `tickcast stream` with pipes. A process that hangs is killed, so that its test fails."""
     with ExitStack() as stack:
 
-        def run(*arguments, **options):
-            command = [sys.executable, "-m", "tickcast", "stream", model_file]
+        def run(*arguments, model=model_file, **options):
+            command = [sys.executable, "-m", "tickcast", "stream", model]
             pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
             process = stack.enter_context(subprocess.Popen([*command, *arguments], **pipes))
             watchdog = Timer(120, process.kill)

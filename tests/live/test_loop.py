@@ -34,6 +34,7 @@ def test_overlapping_streams_in_a_row_give_the_bits_of_predict(model, parent):
         "levels",
         "quantiles",
         "suspect",
+        "model",
     ]
     assert (len(lines), stream.tally.rejected) == (len(tc.read(parent.path)), 0)
 
@@ -45,7 +46,7 @@ def test_a_model_of_coarser_bars_builds_them_live(parent, tmp_path, schema):
     path = write(tmp_path / "all.dbn", head, *records)
     model = tc.fit(path, interval="5m", calendar="none", **TINY)
     stream = model.stream(write(tmp_path / "history.dbn", header(schema, parent.ids), *records[:5003]))
-    assert stream.live_schema() == schema
+    assert stream.intake.schema() == schema
     lines = from_lines(pumped(stream, path.read_bytes()))
     assert lines.items() <= from_predict(model, path).items()
     assert len(lines) == len(model.read(path)) - len(model.read(tmp_path / "history.dbn"))

@@ -146,7 +146,8 @@ def test_foreign_and_damaged_snapshots_are_refused(model, parent, model_file, tm
     path = tmp_path / "state"
     model.stream(parent.path).save(path)
     meta, tensors = load_tensors(path, "snapshot")
-    save_tensors(path, "snapshot", meta | {"model": "0" * 64}, tensors)
+    rowless = {name: array for name, array in tensors.items() if not name.startswith("recent/")}
+    save_tensors(path, "snapshot", meta | {"model": "0" * 64}, rowless)
     with pytest.raises(ModelError, match="another model"):
         model.stream(state=path)
     for name in tensors:

@@ -7,8 +7,10 @@ import numpy as np
 import orjson
 import polars as pl
 
+from tickcast.data.frames import STAMP
 from tickcast.data.options import parse_time
 from tickcast.live.loop import run_stream
+from tickcast.live.stream import Stream
 
 
 def from_predict(model, data, since="2000-01-01"):
@@ -48,11 +50,20 @@ def parsed(output):
     return [orjson.loads(line) for line in output.splitlines()]
 
 
-def pumped(stream, *pieces, state=None):
+def pumped(stream, *pieces, state=None, watcher=None):
     """The lines that the command's loop writes for `pieces` of input."""
     out = io.BytesIO()
-    run_stream(stream, lambda send: [send(piece) for piece in pieces], out, state, Event())
+    run_stream(stream, lambda send: [send(piece) for piece in pieces], out, state, Event(), watcher)
     return parsed(out.getvalue())
+
+
+def stream_of(model, history=None, state=None, **options):
+    return Stream(model.pipeline, [model.checksum], model.read_options, history, state, **options)
+
+
+def pushes(frame):
+    """The arguments of `push` for each bar, in order of time."""
+    return frame.sort("time", "series").with_columns(STAMP).rows()
 
 
 def json_lines(frame):

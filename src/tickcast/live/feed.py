@@ -17,7 +17,7 @@ from tickcast.data.frames import BOOK, PRICES
 from tickcast.data.options import DAY, MINUTE, SECOND, format_time
 from tickcast.errors import DataError, InputError, ModelError
 from tickcast.files import Tensors, checked
-from tickcast.live.messages import Bar, Tally, log
+from tickcast.live.messages import Bar, Tally, log_complaint
 
 # Databento sends a bar or a sample just after its period, so a heartbeat can overtake it.
 PUBLISHING_DELAY = 5 * SECOND
@@ -214,7 +214,7 @@ class Feed:
         if message.rtype == RType.SYMBOL_MAPPING:
             self._decoder.map_symbol(message)
         elif message.rtype == RType.ERROR:
-            log.error("the gateway says: %s", message.err)
+            log_complaint(message)
         elif message.is_heartbeat():
             time = message.ts_event - (0 if self._has_ticks else PUBLISHING_DELAY)
             self._caught_up = self._caught_up or self._looks_live(time)
@@ -228,8 +228,8 @@ class Feed:
             self._session_start = message.ts_event
         elif code == SystemCode.REPLAY_COMPLETED:
             self._caught_up = True
-        elif code == SystemCode.SLOW_READER_WARNING:
-            log.warning("the gateway says: %s", message.msg)
+        else:
+            log_complaint(message)
 
     def _looks_live(self, heartbeat: int) -> bool:
         """Whether the records have reached the wall clock. A heartbeat bears that even during a replay."""
