@@ -1,9 +1,8 @@
 """Backtests: of a saved model, or of a model that is refitted as it walks forward through the data."""
 
-import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,25 @@ import polars as pl
 
 from tickcast.config import FitOptions, check_options, check_size, pick, words
 from tickcast.data.frames import before, is_market, parse_bound, spans, stamps_of
-from tickcast.data.options import ReadOptions, format_time
+from tickcast.data.options import MAX_TIME, ReadOptions, parse_time
 from tickcast.data.read import load as load_data
-from tickcast.errors import ConfigError, DataError, TickcastWarning, listed
+from tickcast.errors import ConfigError, TickcastWarning, listed
 from tickcast.evaluation.baselines.given import Given, read_forecasts
 from tickcast.evaluation.book import Realised, backtest_book, realise
 from tickcast.evaluation.fold import FoldResult, score_fold
 from tickcast.evaluation.result import Backtest
+from tickcast.evaluation.spans import FoldSpan, Refits, fit_fold, saved_start
 from tickcast.evaluation.summary import Summary, summarize
+from tickcast.evaluation.ticks.backtest import TickBacktest, backtest_refitted, backtest_saved
+from tickcast.evaluation.ticks.served import Source
 from tickcast.files import PathLike
 from tickcast.forecaster.forecaster import Forecaster, Time, load
 from tickcast.risk.adapter import require_price
 from tickcast.risk.positions import Positions, read_positions
-from tickcast.training.jobs import run_jobs
 
 DEFAULT_FOLDS = 3
 MAX_FOLDS = 1000
-_TEST_SHARE = 0.3  # of the stamps, when `since` is not given
-_BASELINE_SHARE = 0.3  # of the stamps, when the data starts too late for the baselines
-_BASELINE_STAMPS = 5000  # enough for them, however long the test
+_BASELINE_STAMPS = 5000  # enough for the baselines, however long the test
 
 
 def backtest(
@@ -43,7 +42,7 @@ def backtest(
     against: Any = None,
     positions: Any = None,
     **options: Any,
-) -> Backtest:
+) -> Backtest | TickBacktest:
     """Scores forecasts of unseen origins against baselines, and checks their coverage.
 
     With `model`, a fitted model or its file, the origins from `since` on are scored, but never
@@ -53,53 +52,104 @@ def backtest(
     more baseline. With `positions`, as `risk` takes them, their VaR and shortfall are tested too. Each
     target of a joint model is scored, or those that `target` names.
     `ray` is the address of a Ray cluster to run the folds on, or "local". `options` are those of
-    `fit` and `read`; `max_time` is per fold.
+    `fit` and `read`; `max_time` is per fold. A tick model, or `interval="tick"`, gives a `TickBacktest`.
     """
     check_options(options, FitOptions, ReadOptions)
-    reading, fitting = pick(options, ReadOptions), pick(options, FitOptions)
     if isinstance(data, Forecaster):
         raise ConfigError("backtest takes the data first, and then the model")
-    if model is None:
-        settings, read_options = FitOptions(**fitting), ReadOptions(**reading)
-        if settings.checkpoint or settings.resume:
-            raise ConfigError("a backtest cannot use checkpoint or resume: each fold is a fit of its own")
-        check_size("folds", folds := DEFAULT_FOLDS if folds is None else folds, 1, MAX_FOLDS)
-        fitted = load(settings.init) if settings.init else None
+    plan = _refits(folds, ray, options) if model is None else _saved(model, folds, ray, options)
+    book = None if positions is None else read_positions(positions, options.get("tz"))
+    run = _of_ticks if plan.reading.ticks else _of_rows
+    result = run(data, plan, since, until, against, book)
+    for note in dict.fromkeys(
+        n for part in (result, *getattr(result, "other_targets", ())) for n in part.notes
+    ):
+        warnings.warn(note, TickcastWarning, stacklevel=2)
+    return result
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The options in force."""
+
+    subject: Forecaster | Refits
+    reading: ReadOptions
+    levels: tuple[float, ...]
+    targets: tuple[str, ...]  # as the user named them
+
+    @property
+    def fitted(self) -> Forecaster | None:
+        """The model that decides how the data is read."""
+        return self.subject.parent if isinstance(self.subject, Refits) else self.subject
+
+
+def _refits(folds: int | None, ray: str | None, options: dict[str, Any]) -> _Plan:
+    settings = FitOptions(**pick(options, FitOptions))
+    if settings.checkpoint or settings.resume:
+        raise ConfigError("a backtest cannot use checkpoint or resume: each fold is a fit of its own")
+    folds = check_size("folds", DEFAULT_FOLDS if folds is None else folds, 1, MAX_FOLDS)
+    parent = load(settings.init, any_series=bool(options.get("any_series"))) if settings.init else None
+    reading = replace(parent.read_options if parent else ReadOptions(), **pick(options, ReadOptions))
+    refits = Refits(folds, options, parent, ray, settings.device)
+    return _Plan(refits, reading, (parent or settings).levels, settings.target)
+
+
+def _saved(
+    model: Forecaster | PathLike, folds: int | None, ray: str | None, options: dict[str, Any]
+) -> _Plan:
+    given = {
+        "folds": None if folds == 1 else folds,
+        "ray": ray,
+        **pick(options, FitOptions),
+        "progress": None,
+    }
+    targets = words(given.pop("target", ()))
+    if unused := [name for name, value in given.items() if value is not None]:
+        raise ConfigError(f"{', '.join(unused)} cannot be used with a fitted model, only with refits")
+    model = model if isinstance(model, Forecaster) else load(model)
+    if unknown := [name for name in targets if name not in model.targets]:
+        raise ConfigError(f"the model forecasts {listed(model.targets)}, not {listed(unknown)}")
+    reading = replace(model.read_options, **pick(options, ReadOptions))
+    if reading.ticks == bool(model.interval):
+        raise ConfigError(f"interval {reading.interval} does not suit this model: leave it out")
+    return _Plan(model, reading, model.levels, targets)
+
+
+def _of_ticks(
+    data: Any, plan: _Plan, since: Time, until: Time, against: Any, book: Positions | None
+) -> TickBacktest:
+    if book:
+        require_price(["mid"])
+    source = Source(data, plan.reading, MAX_TIME if until is None else parse_time(until))
+    start = None if since is None else parse_time(since)
+    yours = None if against is None else read_forecasts(against, plan.levels, ["mid"], ["mid"])
+    if isinstance(plan.subject, Refits):
+        return backtest_refitted(source, start, plan.subject, yours)
+    return backtest_saved(plan.subject, source, start, yours)
+
+
+def _of_rows(
+    data: Any, plan: _Plan, since: Time, until: Time, against: Any, book: Positions | None
+) -> Backtest:
+    subject, zone = plan.subject, {}
+    if plan.fitted:
+        frame, forecast = plan.fitted.read(data, **asdict(plan.reading)), plan.fitted.targets
     else:
-        targets = words(fitting.pop("target", ()))
-        given = {"folds": None if folds == 1 else folds, "ray": ray, **fitting, "progress": None}
-        if unused := [name for name, value in given.items() if value is not None]:
-            raise ConfigError(f"{', '.join(unused)} cannot be used with a fitted model, only with refits")
-        fitted = model if isinstance(model, Forecaster) else load(model)
-        if unknown := [name for name in targets if name not in fitted.targets]:
-            raise ConfigError(f"the model forecasts {listed(fitted.targets)}, not {listed(unknown)}")
-    book = None if positions is None else read_positions(positions, reading.get("tz"))
-    if fitted:
-        frame, forecast, levels = fitted.read(data, **reading), fitted.targets, fitted.levels
-    else:
-        loaded = load_data(data, read_options, settings.target)
-        frame, reading, levels = loaded.frame, reading | {"tz": loaded.zone}, settings.levels
-        forecast = (settings.target or ("price",)) if is_market(frame) else ("column",)
+        loaded = load_data(data, plan.reading, plan.targets)
+        frame, zone = loaded.frame, {"tz": loaded.zone}  # the frame is in UTC, so it no longer shows its zone
+        forecast = (plan.targets or ("price",)) if is_market(frame) else ("column",)
     frame, start = before(frame, until), None if since is None else parse_bound(frame, since)
     if book:
         require_price(forecast)
         book.require(spans(frame))
-    scored = forecast if model is None else targets or forecast
-    test = _Test(scored, None if against is None else read_forecasts(against, levels, forecast, scored), book)
-    if fitted and model is not None:
-        result = _saved(frame, fitted, start, test)
-    else:
-        starts = _fold_starts(frame, start, folds or DEFAULT_FOLDS)
-        if fitted and fitted.until > starts[0]:
-            raise ConfigError(f"the init model was fitted up to {format_time(fitted.until)}, inside the test")
-        jobs = [
-            _Fold(f"fold {number} of {folds}", frame, first, stop, reading | fitting, test)
-            for number, (first, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
-        ]
-        result = test.summarize(run_jobs(_run_fold, jobs, ray=ray, device=settings.device))
-    for note in dict.fromkeys(note for part in (result, *result.other_targets) for note in part.notes):
-        warnings.warn(note, TickcastWarning, stacklevel=2)
-    return Backtest(**vars(result))
+    scored = forecast if isinstance(subject, Refits) else plan.targets or forecast
+    yours = None if against is None else read_forecasts(against, plan.levels, forecast, scored)
+    test, stamps = _Test(frame, scored, yours, book), np.unique(stamps_of(frame))
+    if isinstance(subject, Refits):
+        jobs = [(span, test, subject.options | zone) for span in subject.spans(stamps, start)]
+        return Backtest(**vars(test.summarize(subject.run(_run_fold, jobs))))
+    start, notes = saved_start(stamps, subject.until, start, _BASELINE_STAMPS, "bars")
+    return Backtest(**vars(test.summarize([test.score(subject, start)], notes)))
 
 
 @dataclass(frozen=True)
@@ -114,11 +164,13 @@ class _Scored:
 class _Test:
     """What each model is scored on."""
 
+    frame: pl.DataFrame
     targets: tuple[str, ...]
     yours: Given | None
     positions: Positions | None
 
-    def score(self, model: Forecaster, frame: pl.DataFrame, since: int, stop: int | None = None) -> _Scored:
+    def score(self, model: Forecaster, since: int, stop: int | None = None) -> _Scored:
+        frame = self.frame
         results = [score_fold(model, frame, since, stop, target=t, yours=self.yours) for t in self.targets]
         return _Scored(results, realise(model, frame, self.positions, since, stop) if self.positions else [])
 
@@ -129,57 +181,6 @@ class _Test:
         return summarize(first, notes, risk, [summarize(other) for other in others])
 
 
-def _saved(frame: pl.DataFrame, model: Forecaster, since: int | None, test: _Test) -> Summary:
-    stamps, notes = np.unique(stamps_of(frame)), []
-    start = model.until if since is None else max(since, model.until)
-    if stamps[-1] < model.until:
-        raise DataError(
-            f"the model was fitted on data up to {format_time(model.until)}, and this data ends before "
-            "that: give later data, fit with an earlier until, or leave out the model to walk forward"
-        )
-    if since is None:
-        earliest = int(stamps[min(int(_BASELINE_SHARE * len(stamps)), _BASELINE_STAMPS)])
-        if earliest > start:
-            start = earliest
-            notes.append(
-                f"Scoring starts at {format_time(start)}: the baselines are fitted on the bars before."
-            )
-    elif since < start:
-        notes.append(f"Origins before {format_time(start)} are left out: the model was fitted on them.")
-    return test.summarize([test.score(model, frame, start)], notes)
-
-
-@dataclass(frozen=True)
-class _Fold:
-    title: str
-    frame: pl.DataFrame
-    since: int
-    stop: int | None
-    options: dict[str, Any]
-    test: _Test
-
-
-def _fold_starts(frame: pl.DataFrame, since: int | None, folds: int) -> list[int]:
-    stamps = np.unique(stamps_of(frame))
-    first = int((1 - _TEST_SHARE) * len(stamps)) if since is None else int(stamps.searchsorted(since))
-    if len(stamps) - first < 2 * folds or not first:
-        raise DataError(
-            f"the data runs from {format_time(stamps[0])} to {format_time(stamps[-1])}, and "
-            f"{len(stamps) - first:,} of its {len(stamps):,} stamps are in the test: {folds} folds "
-            "need some to fit on, and at least two each to score"
-        )
-    starts = [int(part[0]) for part in np.array_split(stamps[first:], folds)]
-    starts[0] = starts[0] if since is None else since
-    return starts
-
-
-def _run_fold(fold: _Fold) -> _Scored:
-    from tickcast.training.fit import fit  # torch is not needed to score an INT8-only model
-    from tickcast.training.loop import INTERRUPTED
-
-    if fold.options.get("progress", True):
-        print(f"{fold.title}: fitting on data before {format_time(fold.since)}", file=sys.stderr)
-    model = fit(fold.frame, until=fold.since, **fold.options)
-    if model.training.stopped == INTERRUPTED:  # a fit keeps its best weights, but a backtest must not go on
-        raise KeyboardInterrupt
-    return fold.test.score(model, fold.frame, fold.since, fold.stop)
+def _run_fold(job: tuple[FoldSpan, _Test, dict[str, Any]]) -> _Scored:
+    span, test, options = job
+    return test.score(fit_fold(test.frame, span, options), span.since, span.stop)

@@ -38,7 +38,12 @@ class Chart(Figure):
 def canvas(xlabel: str = "", ylabel: str = "", width: float = 5.2, height: float = 3.1) -> tuple[Chart, Axes]:
     """An empty chart. Its size is in inches."""
     chart = Chart(figsize=(width, height), layout="constrained")
-    axes = chart.add_subplot()
+    style(axes := chart.add_subplot(), xlabel, ylabel)
+    return chart, axes
+
+
+def style(axes: Axes, xlabel: str = "", ylabel: str = "") -> None:
+    """Gives axes the look of all the charts."""
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(MUTED)
     axes.grid(axis="y", color=GRID)
@@ -47,7 +52,6 @@ def canvas(xlabel: str = "", ylabel: str = "", width: float = 5.2, height: float
     axes.tick_params(colors=MUTED, labelsize=9, length=0, pad=5)
     axes.set_xlabel(xlabel, color=MUTED, fontsize=9)
     axes.set_ylabel(ylabel, color=MUTED, fontsize=9)
-    return chart, axes
 
 
 def legend(chart: Chart, columns: int = 3) -> None:

@@ -18,6 +18,8 @@ LABELS = {
     "garch": "GARCH",
     "har": "HAR",
     "lightgbm": "LightGBM",
+    "activity": "the activity baseline",
+    "imbalance": "the imbalance baseline",
     "yours": "your own forecasts",
     "naive": "the naive forecast",
     "seasonal_naive": "the seasonal naive forecast",

@@ -54,13 +54,13 @@ def judge(
         standing = "worse" if skills["lightgbm"].high < 0 else "tied"
         outcome = "but loses to" if standing == "worse" else "and ties"
         headline = f"The model beats every usual baseline, {outcome} LightGBM on the model's own inputs."
-        detail += f" It beats {_listing(beaten)}."
+        detail += f" It beats {listing(beaten)}."
     else:
         standing = "worse" if best.high < 0 else "no better"
         headline = "The model is no better than the baseline" + (": it is worse." if best.high < 0 else ".")
         if beaten:
-            headline = headline.replace("baseline", f"baseline ({_listing(rivals)})")
-            detail += f" It beats {_listing(beaten)}, but not {_listing(rivals, 'or')}."
+            headline = headline.replace("baseline", f"baseline ({listing(rivals)})")
+            detail += f" It beats {listing(beaten)}, but not {listing(rivals, 'or')}."
     if target == "price":
         detail += _leak(skills, inputs)
     calibrated, faults = _faults(calibration)
@@ -74,12 +74,13 @@ def _leak(skills: dict[str, Skill], inputs: Sequence[str]) -> str:
     if not (gain.skill > (_SUSPICIOUS_SKILL if inputs else _SUSPICIOUS_ALONE) and gain.low > 0):
         return ""
     check = (
-        f"when {_listing(list(inputs))} was known" if inputs else "that the prices are not smoothed or stale"
+        f"when {listing(list(inputs))} was known" if inputs else "that the prices are not smoothed or stale"
     )
     return f" A gain of {gain.skill:.1%} over {LABELS[name]} on returns usually means a leak: check {check}."
 
 
-def _listing(items: list[str], word: str = "and") -> str:
+def listing(items: list[str], word: str = "and") -> str:
+    """The items as a sentence lists them."""
     return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
@@ -101,8 +102,8 @@ def _coverage(calibration: Calibration) -> str:
     else:
         text = f"{calibration.below[0]:.1%} of outcomes were below the {percent(low)} quantile."
     if calibration.stops:
-        levels = _listing([percent(stop.promised) for stop in calibration.stops])
-        touched = _listing([f"{stop.touched:.2%}" for stop in calibration.stops])
+        levels = listing([percent(stop.promised) for stop in calibration.stops])
+        touched = listing([f"{stop.touched:.2%}" for stop in calibration.stops])
         text += f" The {levels} stop levels were touched {touched} of the time."
     return text
 
