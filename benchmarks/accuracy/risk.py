@@ -1,21 +1,21 @@
 """Portfolio VaR and touch probabilities out of sample, against their usual baselines.
 
-    python -m benchmarks.accuracy.risk FOLDER es-nq --since 2025-04-01
+    python -m benchmarks.accuracy.risk DATA OUT [--cases es-nq-price nq-2019]
 
-FOLDER holds CASE-TARGET-SERIES.npz for the targets price, low and high. Each has the arrays origin,
-known_at, last, contract, times and quantiles of a model with the default levels, and each bar's low and high.
+Each case's model, of the targets price, low and high, is kept in OUT and used again.
 """
 
-import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
-from tickcast.config import DEFAULT_LEVELS
+import tickcast as tc
+from benchmarks.accuracy.cases import CASES, bars_file, parser
+from tickcast.data.frames import split_series, stamps_of
 from tickcast.data.options import DAY, MINUTE, parse_time
+from tickcast.risk.adapter import price_forecasts
 from tickcast.risk.book import Book
 from tickcast.risk.distribution import Distribution
 from tickcast.risk.forecasts import Figures, PriceForecasts
@@ -23,6 +23,7 @@ from tickcast.risk.measures import RATES
 from tickcast.risk.realised import Closes, realised_profit
 from tickcast.risk.touch import touch
 
+TESTED = ("es-nq-price", "nq-2019")
 TICK = 0.25
 ZONE = "America/New_York"
 BOOKS = ({"ES": 2, "NQ": 1}, {"ES": 3, "NQ": -2}, {"ES": 1}, {"NQ": 1}, {"NQ": -1})
@@ -30,16 +31,15 @@ BARRIERS = {"ES": ((4, 7), (2, 2), (10, 5)), "NQ": ((4, 7), (16, 28), (10, 10))}
 HALF_LIVES = (8, 30, 150)
 
 
-def load(folder: Path, case: str, series: str) -> tuple[PriceForecasts, np.ndarray, np.ndarray]:
-    """A series' forecasts, and the low and high of each origin's bar."""
-    price, low, high = (np.load(folder / f"{case}-{name}-{series}.npz") for name in ("price", "low", "high"))
-    given = {name: price[name] for name in ("origin", "known_at", "last", "contract", "times")}
-    quantiles = {"price": price["quantiles"], "low": low["quantiles"], "high": high["quantiles"]}
-    suspect, next_bar = np.zeros(len(given["last"]), bool), given["times"][:, 0]
-    forecasts = PriceForecasts(
-        series, DEFAULT_LEVELS, TICK, suspect=suspect, next_bar=next_bar, **given, **quantiles
+def forecast(model: tc.Forecaster, bars: pl.DataFrame) -> tuple[PriceForecasts, np.ndarray, np.ndarray]:
+    """One series' forecasts from every origin, and the low and high of each origin's bar."""
+    runs = [price_forecasts(model.pipeline, run) for run in model.forecasts(bars, bars["time"][0])]
+    arrays = [name for name, part in vars(runs[0]).items() if isinstance(part, np.ndarray)]
+    whole = replace(
+        runs[0], **{name: np.concatenate([getattr(run, name) for run in runs]) for name in arrays}
     )
-    return forecasts, price["low"], price["high"]
+    own = bars[stamps_of(bars).searchsorted(whole.origin)]
+    return whole, own["low"].to_numpy(), own["high"].to_numpy()
 
 
 def filtered_simulation(figures: Figures, profit: np.ndarray, since: int, seasonal: bool) -> np.ndarray:
@@ -66,14 +66,14 @@ def filtered_simulation(figures: Figures, profit: np.ndarray, since: int, season
     return -scale[..., None] * np.nanquantile((profit / scale)[past], RATES, axis=0).T
 
 
-def books(runs: dict[str, PriceForecasts], since: int, until: int) -> pl.DataFrame:
+def books(runs: dict[str, PriceForecasts], since: int) -> pl.DataFrame:
     """For each book and rate, over all steps: breaches, shortfall, and pinball loss over the baselines'."""
     closes, rows = {name: Closes(run.origin, run.last, run.contract) for name, run in runs.items()}, []
     for positions in (book for book in BOOKS if book.keys() <= runs.keys()):
         book = Book(positions, next(iter(runs.values())).times.shape[1], MINUTE, ZONE)
         figures = book.update(runs.values())[-1]
         profit = realised_profit(figures, book.positions, closes)
-        scored = ~np.isnan(profit) & ((figures.origin >= since) & (figures.origin < until))[:, None]
+        scored = ~np.isnan(profit) & (figures.origin >= since)[:, None]
         baselines = [
             filtered_simulation(figures, profit, since, seasonal)[scored] for seasonal in (False, True)
         ]
@@ -128,10 +128,10 @@ def decile_error(chance: np.ndarray, outcome: np.ndarray) -> float:
     )
 
 
-def touches(run: PriceForecasts, low: np.ndarray, high: np.ndarray, since: int, until: int) -> pl.DataFrame:
+def touches(run: PriceForecasts, low: np.ndarray, high: np.ndarray, since: int) -> pl.DataFrame:
     """First-touch probabilities from every fifth origin whose steps all have bars."""
     steps = run.times.shape[1]
-    rows = np.flatnonzero((run.origin >= since) & (run.origin < until))[:-steps:5]
+    rows = np.flatnonzero(run.origin >= since)[:-steps:5]
     rows = rows[
         (run.origin[rows + steps] == run.times[rows, -1]) & (run.contract[rows + steps] == run.contract[rows])
     ]
@@ -172,20 +172,22 @@ def touches(run: PriceForecasts, low: np.ndarray, high: np.ndarray, since: int, 
 
 
 def main() -> None:
-    """Prints both tables."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("case")
-    parser.add_argument("--since", type=parse_time, required=True)
-    parser.add_argument("--until", type=parse_time, default="2100-01-01")
-    options = parser.parse_args()
-    names = sorted(path.stem.rsplit("-", 1)[1] for path in options.folder.glob(f"{options.case}-price-*.npz"))
-    loaded = {name: load(options.folder, options.case, name) for name in names}
-    with pl.Config(
+    """Prints both tables for each case."""
+    arguments = parser(__doc__)
+    arguments.add_argument("--cases", nargs="+", choices=TESTED, default=TESTED)
+    options = arguments.parse_args()
+    pl.Config(
         tbl_rows=-1, tbl_cols=-1, float_precision=4, tbl_formatting="ASCII_MARKDOWN", tbl_width_chars=150
-    ):
-        print(books({name: parts[0] for name, parts in loaded.items()}, options.since, options.until))
-        print(pl.concat(touches(*parts, options.since, options.until) for parts in loaded.values()))
+    )
+    for case in map(CASES.__getitem__, options.cases):
+        bars = pl.read_parquet(bars_file(case, options.data, options.out))
+        if not (path := options.out / f"{case.market}.risk.safetensors").exists():
+            limits = {"max_time": options.max_time, "max_steps": options.max_steps}
+            tc.fit(bars, target=["price", "low", "high"], until=case.until, **limits).save(path)
+        model, since = tc.load(path), parse_time(case.until)
+        found = {name: forecast(model, own) for name, own in split_series(bars).items()}
+        print(books({name: parts[0] for name, parts in found.items()}, since))
+        print(pl.concat(touches(*parts, since) for parts in found.values()))
 
 
 if __name__ == "__main__":

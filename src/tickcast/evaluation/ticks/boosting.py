@@ -85,7 +85,7 @@ def _grower(past: Inputs, held: np.ndarray) -> Grow:
 
 
 def _fit_classes(grow: Grow, moves: np.ndarray, levels: np.ndarray) -> Callable[[Inputs], Moves]:
-    """The chance of no move, and of falls and rises of several sizes. Within a class, moves are as they were."""
+    """The chance of no move, and of falls and rises of several sizes. Each class keeps its past moves."""
     sizes = np.abs(moves[moves != 0]) if moves.any() else np.zeros(1)
     edges = np.unique(np.r_[0, np.quantile(sizes, 1 - np.array(_CLASS_EDGES), method="inverted_cdf")])
     kinds, label = np.unique(np.sign(moves) * edges.searchsorted(np.abs(moves)), return_inverse=True)

@@ -174,9 +174,10 @@ def _given(yours: Given, own: _Series, step: int) -> np.ndarray:
     given = yours.get(f"{own.name}/{step + 1}/mid")
     absent = ~np.isin(origin, given.origin[~np.isnan(given.quantiles).any(1)] if given else ())
     if not given or absent.any():
+        which = f"{own.name} for step {step + 1} from {format_time(origin[absent][0])}"
         raise DataError(
-            f"in --against, the forecast of {own.name} for step {step + 1} from {format_time(origin[absent][0])} "
-            "is absent or incomplete: give every origin of the test, or narrow it with --since and --until"
+            f"in --against, the forecast of {which} is absent or incomplete: give every origin of the "
+            "test, or narrow it with --since and --until"
         )
     return given.quantiles[given.origin.searchsorted(origin)]
 

@@ -17,7 +17,7 @@ _SUSPICIOUS_R_SQUARED = 0.5
 
 
 def judge(horizons: Sequence[Horizon]) -> tuple[str, list[str]]:
-    """The standing, and sentences that start with the headline. To beat a baseline takes an interval above 0."""
+    """The standing, and sentences that start with the headline. To beat takes an interval above 0."""
     standing, headline = _headline(horizons)
     skills = listing([f"{h.skill[REFERENCE].value:+z.1%} at {h.name}" for h in horizons])
     findings = [headline, f"Its skill against the activity baseline is {skills}."]
@@ -27,8 +27,8 @@ def judge(horizons: Sequence[Horizon]) -> tuple[str, list[str]]:
             findings[-1] += f" Against {LABELS[rival]} it is {listing(margins)}."
     if leaky := [h.name for h in horizons if h.r_squared[MODEL].low > _SUSPICIOUS_R_SQUARED]:
         findings[-1] += (
-            f" An R² over {_SUSPICIOUS_R_SQUARED:.0%}, as at {listing(leaky)}, usually means flickering quotes "
-            "or a leak: check the data's stamps."
+            f" An R² over {_SUSPICIOUS_R_SQUARED:.0%}, as at {listing(leaky)}, usually means flickering "
+            "quotes or a leak: check the data's stamps."
         )
     worst = max(horizons, key=lambda h: h.miscalibration)
     off = f"{100 * worst.miscalibration:.1f} points"
