@@ -95,18 +95,14 @@ def describe(test: RiskTest) -> str:
     """How the 1% VaR did, in a sentence or two."""
     if not test.steps:
         return f"The {test.series} had no risk with a known outcome, so its VaR is untested."
-    rates = (
-        f"{step.rates[RATES.index(BASEL_RATE)].breached:.2%} of the time at step {step.step}"
-        for step in test.steps
+    basel = RATES.index(BASEL_RATE)
+    rates = ", ".join(
+        f"{step.rates[basel].breached:.2%} of the time at step {step.step}" for step in test.steps
     )
-    first = test.steps[0]
-    zone = (
-        "there is too little data to tell" if first.recent.zone == "unknown" else f"it is {first.recent.zone}"
-    )
-    return (
-        f"The {test.series}'s 1% VaR was breached {', '.join(rates)}. By the Basel traffic light over the "
-        f"last {first.recent.periods} periods of step {first.step}, {zone}."
-    )
+    zones = [light.zone for step in test.steps for light in (step.recent, step.overall)]
+    worst = next(zone for zone in ("red", "yellow", "unknown", "green") if zone in zones)
+    light = "too little data to tell" if worst == "unknown" else worst
+    return f"The {test.series}'s 1% VaR was breached {rates}. The Basel traffic light, at its worst: {light}."
 
 
 def traffic_light(exceptions: np.ndarray) -> TrafficLight:

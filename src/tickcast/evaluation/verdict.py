@@ -12,6 +12,7 @@ from tickcast.evaluation.skill import LABELS, Skill
 _SUSPICIOUS_SKILL = 0.03
 _SUSPICIOUS_ALONE = 0.05  # with no input of the user's; a coarse tick can give a few percent
 _NAMED_GROUPS = 12
+_NAMED_RIVALS = 2
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def judge(
         standing = "worse" if best.high < 0 else "no better"
         headline = "The model is no better than the baseline" + (": it is worse." if best.high < 0 else ".")
         if beaten:
-            headline = headline.replace("baseline", f"baseline ({listing(rivals)})")
+            named = f"baseline ({listing(rivals)})" if len(rivals) <= _NAMED_RIVALS else "strongest baseline"
+            headline = headline.replace("baseline", named)
             detail += f" It beats {listing(beaten)}, but not {listing(rivals, 'or')}."
     if target == "price":
         detail += _leak(skills, inputs)
