@@ -97,7 +97,7 @@ def score_fold(
     table = merge(tables)
     notes += _left_out(frame, table, since, stop)
     if suspect:
-        notes.append(f"Left out as suspect, for a far jump in price, size or time: {suspect:,} origins.")
+        notes.append(f"Origins left out as suspect, for a far jump in price, size or time: {suspect:,}.")
     both = [part for part in tables if FP32 in part.totals]
     if 0 < len(both) < len(tables):
         notes.append("With so long a horizon, INT8 is compared with FP32 on the first origins only.")

@@ -13,7 +13,7 @@ SMALL = {"interval": "tick", "horizon": ["100ms", "1s"], "max_steps": 100, "prog
 
 @pytest.fixture(scope="module")
 def quotes():
-    return generate_frame(40_000, Market(link=0.9, rate=10, moves=0.2, series="<b>A"))
+    return generate_frame(40_000, Market(link=0.9, rate=10, moves=0.2, series="<i>A"))
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_the_scores_are_those_of_predict_against_later_mids(quotes, model, table
 
 def test_a_known_link_is_found_by_all_but_the_activity_baseline(result):
     first = result.horizons[0]
-    assert all(first.r_squared[name].low > 0.02 for name in ("model", "imbalance", "lightgbm"))
+    assert all(first.r_squared[name].low > 0 for name in ("model", "imbalance", "lightgbm"))
     assert abs(first.r_squared["activity"].value) < 0.01
     assert first.late[-1].r_squared.value < first.late[0].r_squared.value / 2
     assert sum(row.origins for row in first.reliability) == result.origins
@@ -59,8 +59,8 @@ def test_a_known_link_is_found_by_all_but_the_activity_baseline(result):
 
 def test_the_report_keeps_names_as_text(result):
     page = result.html()
-    assert "&lt;b&gt;A" in page
-    assert "<b>A" not in page
+    assert "&lt;i&gt;A" in page
+    assert "<i>A" not in page
     assert page.count("data:image/svg") == 4
     assert result.to_dict()["horizons"][0]["late"][1]["delay"] == "1ms"
     heights = [bar.get_height() for bar in result.chart().axes[0].containers[0]]

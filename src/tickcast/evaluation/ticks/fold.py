@@ -97,7 +97,7 @@ def score_fold(
     if left_out := [own.name for own in every if own.test.any() and own not in usable]:
         notes.append(f"Left out for having too few quotes before {format_time(since)}: {listed(left_out)}.")
     if count := sum(int(((since <= stamps) & (stamps < stop)).sum()) for stamps in suspect.values()):
-        notes.append(f"Left out as suspect, for a far jump in price, size or time: {count:,} origins.")
+        notes.append(f"Origins left out as suspect, for a far jump in price, size or time: {count:,}.")
     obstacle = _why_no_trees(usable, horizons[-1])
     steps = [_step(usable, step, horizons[-1], levels, not obstacle, yours) for step in range(len(horizons))]
     notes += filter(None, [obstacle])
