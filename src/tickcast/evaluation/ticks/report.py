@@ -38,13 +38,15 @@ def render(result: TickSummary) -> str:
 def draw_skill(result: TickSummary) -> Chart:
     """One picture: each forecaster's skill by horizon, and what is left of the model's when it is late."""
     chart = Chart(figsize=(10, 4.2), layout="constrained")
-    left, right = chart.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    for axes, draw, title in ((left, _skill, "Skill by horizon"), (right, _late, "tickcast, acted on late")):
+    left, right = chart.subplots(1, 2, width_ratios=(3, 2))
+    for axes, draw, title, corner in (
+        (left, _skill, "Pinball loss saved on a baseline of volatility and spread", "upper right"),
+        (right, _late, "tickcast's skill when acted on late", "lower left"),
+    ):
         style(axes)
         draw(axes, result)
         axes.set_title(title, loc="left", color=INK, fontsize=10.5)
-        axes.legend(frameon=False, fontsize=9, labelcolor=INK, loc="upper right")
-    right.set_ylabel("")
+        axes.legend(frameon=False, fontsize=9, labelcolor=INK, loc=corner)
     days = dict.fromkeys((result.folds[0].first_origin[:10], result.folds[-1].last_origin[:10]))
     chart.suptitle(
         f"Forecasting the mid price of {series_title(result.series)}: {result.origins:,} unseen quotes, "
@@ -87,7 +89,7 @@ def _skill(axes: Axes, result: TickSummary) -> None:
         axes,
         result,
         [h.over_activity for h in result.horizons],
-        "pinball loss saved on the activity baseline",
+        "skill",
     )
 
 
