@@ -26,6 +26,8 @@ _SETTINGS = {
     "force_col_wise": True,
     "verbosity": -1,
 }
+# The further the horizon, the more origins share an outcome, and the sooner deep trees learn noise.
+_SHALLOW = {"learning_rate": 0.2, "num_leaves": 8, "extra_trees": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ def boosted(
     """Forecasts for `test`, and the form that made them. `block` numbers the past's blocks of time from 0."""
     held = block % _HELD_OUT == min(_HELD_OUT // 2, block.max())
     grow, validation = _grower(past, held), past[held]
-    classes = _fit_classes(grow, moves, levels)
+    classes = _fit_classes(grow, moves, validation, held, levels)
     quantiles = _fit_quantiles(grow, moves / past.scale, levels)
     by_class, by_level = classes(validation).quantiles, quantiles(validation)
     forms = {"classes": 0.0, "classes and quantile trees": 0.5, "quantile trees": 1.0}
@@ -84,7 +86,9 @@ def _grower(past: Inputs, held: np.ndarray) -> Grow:
     return grow
 
 
-def _fit_classes(grow: Grow, moves: np.ndarray, levels: np.ndarray) -> Callable[[Inputs], Moves]:
+def _fit_classes(
+    grow: Grow, moves: np.ndarray, validation: Inputs, held: np.ndarray, levels: np.ndarray
+) -> Callable[[Inputs], Moves]:
     """The chance of no move, and of falls and rises of several sizes. Each class keeps its past moves."""
     sizes = np.abs(moves[moves != 0]) if moves.any() else np.zeros(1)
     edges = np.unique(np.r_[0, np.quantile(sizes, 1 - np.array(_CLASS_EDGES), method="inverted_cdf")])
@@ -93,10 +97,20 @@ def _fit_classes(grow: Grow, moves: np.ndarray, levels: np.ndarray) -> Callable[
     places = (np.arange(_WITHIN_CLASS) + 0.5) / _WITHIN_CLASS
     within = np.array([np.quantile(own, places, method="inverted_cdf") for own in members])
     means = np.array([own.mean() for own in members])
-    forest = grow(label, objective="multiclass", num_class=max(len(kinds), 2))
+    deep, shallow = (
+        grow(label, objective="multiclass", num_class=max(len(kinds), 2), **own) for own in ({}, _SHALLOW)
+    )
+
+    def chances(forests: list[Any], inputs: Inputs) -> np.ndarray:
+        return np.mean([forest.predict(inputs.values)[:, : len(kinds)] for forest in forests], axis=0)
+
+    def log_loss(forests: list[Any]) -> float:
+        return -np.log(np.take_along_axis(chances(forests, validation), label[held, None], 1)).mean()
+
+    chosen = min([deep], [shallow], [deep, shallow], key=log_loss)
 
     def forecast(inputs: Inputs) -> Moves:
-        chance = forest.predict(inputs.values)[:, : len(kinds)]
+        chance = chances(chosen, inputs)
         upto = chance.cumsum(1)
         kind = (upto[:, None, :-1] < levels[:, None]).sum(2)
         end, width = (np.take_along_axis(values, kind, 1) for values in (upto, chance))
