@@ -1,3 +1,4 @@
+import html
 import json
 
 import pytest
@@ -18,7 +19,7 @@ def test_a_serving_only_model_gets_a_verdict_a_report_and_json(bars, model, tmp_
     assert run(data, "--model", saved, "--since", "2025-01-24", "-o", page, "--json", figures) == 0
     printed, result = capsys.readouterr(), json.loads(figures.read_bytes())
     assert printed.out.strip() == result["verdict"]
-    assert result["findings"]["headline"] in page.read_text(encoding="utf-8")
+    assert result["findings"]["headline"] in html.unescape(page.read_text(encoding="utf-8"))
     assert result["int8_against_fp32"] is None
     assert "INT8 weights only" in printed.err
 

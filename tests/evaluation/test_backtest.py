@@ -210,3 +210,10 @@ def test_bad_prints_neither_break_nor_skew_the_scores_or_the_var(few, model):
     for name, scores in clean.scores.items():
         assert found.scores[name].pinball == pytest.approx(scores.pinball, rel=0.01)
     assert found.risk[0].worst[0].loss == clean.risk[0].worst[0].loss
+
+
+def test_the_model_s_releases_are_a_group(few):
+    events = pl.DataFrame({"time": [few["time"][-300]], "event": "auction"})
+    model = tc.fit(few, until="2025-01-24", **TINY).with_events(events)
+    groups = tc.backtest(few, model).calibration.groups
+    assert [group.outcomes for group in groups if group.name == "across releases"] == [3 + 2 + 1]

@@ -1,10 +1,12 @@
 """Scores of forecasts with planted faults, through to the verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
-from support.backtests import START, make_series, scored_rows
+from support.backtests import START, make_series, scored_rows, steps_ahead
 from tickcast.config import DEFAULT_LEVELS
 from tickcast.data.options import DAY, HOUR, MINUTE
 from tickcast.evaluation.coverage import calibration
@@ -133,7 +135,9 @@ def test_a_release_shows_on_the_exchanges_clock_in_winter_and_summer():
     origin = START + 5 * MINUTE * np.arange(120 * 288)
     at_release = time_of_day(origin, "America/New_York") == 17 * HOUR // 2
     moves = np.random.default_rng(0).standard_normal(len(origin)) * np.where(at_release, 4, 1)
-    series = make_series(moves, share=0, zone="America/New_York", releases=origin[at_release])
+    series = make_series(moves, share=0, zone="America/New_York")
+    ahead = steps_ahead(np.isin(origin, origin[at_release]), series.times.shape[1])
+    series = replace(series, releases=np.nancumsum(ahead, 1) > 0)
     rows = scored_rows(series)
     table = record(
         series, rows, LEVELS, [(name, np.tile(TRUE, (len(rows), 1, 1))) for name in (MODEL, "fhs")]

@@ -72,6 +72,7 @@ def backtest_series(
             suspect=rows.suspect,
             least=rows.least if target == "column" and np.isfinite(rows.least).any() else None,
             cycle=_cycle(model),
+            releases=model.crosses_release(name, rows.origin, rows.times),
             offsets=offsets,
             scheduled=None if consecutive else _scheduled(model, name, rows.origin[0], rows.times.max()),
         )

@@ -1,6 +1,6 @@
 """One series as a backtest sees it: its bars and their outcomes, in the units that are scored."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -95,7 +95,7 @@ class BacktestSeries:
     # Where steps skip bars: their offsets, as the model has them, and every stamp at which a bar is due.
     offsets: tuple[int, ...] = ()
     scheduled: np.ndarray | None = None
-    releases: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # their times, sorted
+    releases: np.ndarray | None = None  # [N, H] whether one lies between the origin and the step
 
     @property
     def start(self) -> int:
@@ -162,8 +162,7 @@ class BacktestSeries:
 
     def across_release(self, rows: np.ndarray) -> np.ndarray:
         """[n, H] whether a release falls between the end of the origin's bar and the end of the step's."""
-        before = self.releases.searchsorted(self.origin[rows, None] + self.interval)
-        return self.releases.searchsorted(self.times[rows] + self.interval) > before
+        return np.zeros(self.times[rows].shape, bool) if self.releases is None else self.releases[rows]
 
     @property
     def is_intraday(self) -> bool:
