@@ -63,7 +63,7 @@ def _new_handle(pipeline: Pipeline, name: str) -> Handle:
     for array in (state.struct.backup.copy, *series._run.outcomes.views().values()):
         array[...] = 0 if array.ndim else array
     lasting = Backup.of(lasting_arrays(state, position))
-    lasting.copy = None  # the caller's buffer serves
+    lasting.copy = np.zeros(0, np.int32)  # the caller's buffer serves
     return Handle.blank(
         pusher=series._pusher, position=position, series=state.struct, static=state.static, lasting=lasting
     )
@@ -74,13 +74,13 @@ def model_data(model: Forecaster, histories: Mapping[str, bytes], entries: Entri
     pipeline, shared, templates = model.pipeline, Segment(SHARED, HEADER_SIZE), []
     names: list[str | None] = [*dict.fromkeys([*model.series, *histories]), *[None] * pipeline.any_series]
     base: Words | None = None
+    stranger = "?" + max(model.series, key=len)  # a name that is longer than any fitted one
 
     def number(code: Code) -> int:
         assert isinstance(code, entry)
         return entries.number(code)
 
     for name in names:
-        stranger = "?" + max(model.series, key=len)
         handle, twin = (_new_handle(pipeline, stranger if name is None else name) for _ in range(2))
         regions, common, own = walk(handle), walk(twin), Segment(OWN)
         shared.add({span: region for span, region in regions.items() if span in common})
@@ -93,7 +93,9 @@ def model_data(model: Forecaster, histories: Mapping[str, bytes], entries: Entri
                 size=words.values.nbytes,
                 handle=own.offsets[span_of(handle)],
                 changes=Patches.of(words.changes(base)),
-                history=np.frombuffer(histories[name], np.int64) if name in histories else None,
+                history=np.frombuffer(histories[name], np.int64)
+                if name is not None and name in histories
+                else None,
             )
         )
     assert base

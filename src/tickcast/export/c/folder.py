@@ -48,9 +48,7 @@ def export_c(
     stream = model.stream(history, state, **options) if history is not None or state is not None else None
     histories = {name: dump_state(model, stream, name) for name in stream.series.states} if stream else {}
     library, data = (_build if level == own_level() else _build_apart)(model, histories, level)
-    written = Exported(
-        *(folder / name for name in ("tickcast.h", "libtickcast.so", codes.DATA_FILE)), level.name
-    )
+    written = Exported(folder / "tickcast.h", folder / "libtickcast.so", folder / codes.DATA_FILE, level.name)
     folder.mkdir(exist_ok=True)
     # Each is replaced and not rewritten, so that a process that is running the old one goes on.
     for path, content in (

@@ -117,10 +117,11 @@ class Words(NamedTuple):
 
     def changes(self, base: Words | None = None) -> I64:
         """The patches that turn `base`, followed by zeros, into these words."""
-        differs = np.zeros(len(self.values), bool)
-        for own, other in zip(self, base or (self.values[:0], self.kinds[:0]), strict=True):
-            differs |= own != np.pad(other[: len(own)], (0, max(len(own) - len(other), 0)))
-        return self.patches(np.flatnonzero(differs))
+        before = Words(np.zeros_like(self.values), np.zeros_like(self.kinds))
+        if base:
+            common = slice(min(len(base.values), len(self.values)))
+            before.values[common], before.kinds[common] = base.values[common], base.kinds[common]
+        return self.patches(np.flatnonzero((self.values != before.values) | (self.kinds != before.kinds)))
 
 
 def _rounded(size: int, unit: int) -> int:

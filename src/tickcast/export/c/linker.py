@@ -61,8 +61,8 @@ class Entries:
     @property
     def build(self) -> int:
         """A number that differs between libraries that cannot run each other's data."""
-        functions = [own.function for own in self.entries]
-        sources = [source_hash(Path(inspect.getfile(own))) for own in (*functions, api)]
+        functions: list[Any] = [own.function for own in self.entries]
+        sources = [source_hash(Path(inspect.getfile(own))) for own in [*functions, api]]
         text = f"{PATH}{[own.__qualname__ for own in functions]}{sources}"
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True)
 
