@@ -104,7 +104,7 @@ def c_library(bench: Bench) -> Iterator[Line]:
     many = bench.drive("time", SYMBOLS)["push"]
     ratio = many["mean"] / bench.through_c["push"]["mean"]
     yield f"C: push, {SYMBOLS} streams in turn", _timing(many), f"mean is {ratio:.2f}x one stream's"
-    soak = bench.drive("soak", count := int(10_000_000 * bench.scale))
+    soak = bench.drive("soak", count := int(10_000_000 * bench.scale), 4)
     memory = f"{soak['early']:.2f} MB resident after 1%, {soak['late']:.2f} MB at the end"
     yield f"C: {count:,} events", memory, f"{soak['forecasts']:,} forecasts"
 
@@ -185,7 +185,7 @@ def peers(bench: Bench) -> Iterator[Line]:
         return name, f"{took:.2f} µs", f"{took / bench.through_c['push']['mean']:.1f}x C's mean push"
 
     (features,) = bench.model.features(bench.events).values()
-    features = features[:: max(1, round(len(features.origin) / (40_000 * bench.scale)))]
+    features = features[:: max(1, round(len(features.origin) / (20_000 * bench.scale)))]
     inputs = tick_peers.tree_inputs(features)
     forests, rows = tick_peers.grow(features, inputs, bench.model.levels), inputs[-tick_peers.ROWS :]
     expected = np.column_stack([forest.predict(rows, raw_score=True) for forest in forests])
@@ -229,7 +229,7 @@ def main() -> None:
     parser.add_argument(
         "--model", type=Path, help="a saved tick model; by default a short fit of the default one"
     )
-    parser.add_argument("--data", nargs="+", default=(), help="real quotes, for all but the command")
+    parser.add_argument("--data", nargs="+", default=(), help="real quotes, for all but the command; slower")
     parser.add_argument("--quick", action="store_true", help="runs a tenth as long")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()

@@ -25,6 +25,10 @@ def export(
     ] = None,
     state: Annotated[Path | None, typer.Option(help="For c: a snapshot that streams open warm from.")] = None,
     any_series: AnySeries = False,
+    events: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT...", help="For c: new dates of releases, as for predict."),
+    ] = None,
     *,
     read: dict[str, Any],
 ) -> None:
@@ -34,12 +38,12 @@ def export(
     if form == "c":
         from tickcast.export.c.folder import export_c
 
-        forecaster = load(model, any_series=any_series)
+        forecaster = load(model, any_series=any_series, events=events or None)
         files = export_c(forecaster, out, cpu=cpu, history=history or None, state=state, **read)
         print(f"wrote {files.header}, {files.library} (for {files.cpu}) and {files.data}")
         return
-    if cpu != "native" or history or state or any_series or read:
-        raise ConfigError("--cpu, --history, --state, --any-series and reading options go with --format c")
+    if cpu != "native" or history or state or any_series or events or read:
+        raise ConfigError("all options but --out go with --format c")
     protect_inputs(out, model)
     check_not_data(out)
     forecaster = load(model)

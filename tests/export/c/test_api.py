@@ -52,6 +52,17 @@ def test_the_bits_are_those_of_predict(library, model, rough):
     assert library.last_time(stream, times.ctypes.data) == 0 and times[0] == rough["time"].cast(int)[-1]
 
 
+def test_releases_widen_the_same_bands(library, model, bars):
+    day = bars.filter(pl.col("time").dt.day() == 15, series="ES")  # of the CPI
+    out = library.run(library.stream(), bar_table(day).rows())[1][100:].ravel()
+    with_them, without = (
+        own.predict(day, since=day["time"][100]).select("^q0.*$").to_numpy().ravel()
+        for own in (model, model.with_events("none"))
+    )
+    np.testing.assert_array_equal(out, with_them)
+    assert (out != without).any()
+
+
 def test_it_describes_its_model(library, model):
     stream = library.stream()
     shape = library.num_targets(stream), library.num_steps(stream), library.num_levels(stream)
@@ -96,7 +107,7 @@ def test_null_pointers_are_refused(library):
 
 
 def test_streams_of_two_models_are_independent_across_threads(library, bars, rough, tmp_path):
-    options = {"hidden": 8, "horizon": 3, "max_steps": 1, "calendar": "none", "progress": False}
+    options = {"hidden": 8, "horizon": ["5m", "close"], "max_steps": 1, "calendar": "none", "progress": False}
     other = tc.fit(bars.filter(series="ES").head(6000), target="volume", **options)
     export_c(other, tmp_path)
     rows, folders = bar_table(rough).rows(), [library.folder, tmp_path] * 3

@@ -75,10 +75,7 @@ def test_the_bits_are_those_of_predict(library, ticks, folder, events):
 def test_c_goes_on_from_a_history_warmed_in_python(library, ticks, folder, events):
     rows, stream = arguments(events), library.stream("ES", folder)
     expected = library.run(stream, rows, library.push_tick)[1][ROLL:]
-    python = ticks.stream()
-    for row in rows[:ROLL]:
-        python.series.absorb_tick("ES", *row[:-1])
-    saved = dump_state(ticks, python, "ES")
+    saved = dump_state(ticks, ticks.stream(events[:ROLL]), "ES")
     assert library.load(stream, saved, len(saved)) == 0
     time, out = rows[ROLL][0], np.zeros(library.out_size(stream))
     assert library.push_tick(stream, time, 1, inf, 1, 1, nan, 0, 0, 0, None) == library.NOT_FINITE
