@@ -39,13 +39,23 @@ def test_a_swap_gives_the_bits_of_the_new_models_predict(model, refit, days):
         push(*bar)
     handover = stream.prepare()(refit)
     old = pumped(stream, *json_lines(days[1200:1300]))
-    assert stream.hand_over(handover)
+    stream.hand_over(handover)
     new, expected = pumped(stream, *json_lines(days[1300:-1])), from_predict(refit, ordered(days))
     last = pushes(days[-1])[0]
     assert push(*last).tobytes() == expected[last[:2]][-1]
     assert from_lines(new).items() <= expected.items()
     assert [line["model"] for line in old + new] == [model.checksum] * 100 + [refit.checksum] * len(new)
     assert sum(own.rows for own in stream.health().series) == len(days) - 1000 == len(old + new) + 201
+
+
+def test_a_new_calendar_takes_effect_and_keeps_the_state(model, days):
+    es = days.filter(series="ES")
+    renewed = model.with_events(pl.DataFrame({"time": es["time"][1500:1501], "event": "auction"}))
+    stream = model.stream(es[:1400])
+    stream.swap(renewed)
+    lines = from_lines(pumped(stream, *json_lines(es[1400:1600])))
+    assert lines == from_predict(renewed, es[:1600], since=es["time"][1400])
+    assert lines != from_predict(model, es[:1600], since=es["time"][1400])
 
 
 def test_a_ring_that_has_gone_round_warms_on_its_last_rows(model, refit, days, monkeypatch):

@@ -58,6 +58,9 @@ def stream(
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Change to a new model when its file does.")] = False,
     metrics: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus.")] = None,
+    events: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT...", help="New dates of releases.")
+    ] = None,
     future: Future = None,
     any_series: AnySeries = False,
     *,
@@ -86,7 +89,7 @@ def stream(
         if state:
             stack.enter_context(exclusive(state))
         resumed = state if state is not None and state.exists() else None
-        opener = partial(load, any_series=any_series)
+        opener = partial(load, any_series=any_series, events=events or None)
         watcher, first = ModelWatcher(model, opener) if watch else None, opener(model)
         running = Stream(
             *(first.pipeline, (first.checksum, first.former_checksum), replace(first.read_options, **read)),

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tickcast.compiled.struct import F64, I64
-from tickcast.data.options import ReadOptions
+from tickcast.data.options import DAY, ReadOptions
 from tickcast.files import Tensors
 from tickcast.live.messages import Bar, Tally, Update
 from tickcast.serving.monitored import MonitoredSeries
@@ -25,6 +25,7 @@ class Intake(ABC):
     tally: Tally
     history: Any
     desk: Desk | None
+    _calendar_day: int = field(default=0, init=False)
 
     @property
     @abstractmethod
@@ -96,8 +97,11 @@ class Intake(ABC):
         suspect: bool,
         *chances: F64,
     ) -> Update:
-        """An update of the model that is serving."""
-        levels = self.series.levels
+        """An update of the model that is serving. Once a day, it warns if the calendar has run out."""
+        levels, pipeline = self.series.levels, self.series.pipeline
+        if (day := origin // DAY) != self._calendar_day and name in self.series.states:
+            self._calendar_day = day
+            pipeline.warn_of_calendar(name, origin)
         return Update(
             name, contract, origin, known_at, status, times, levels, quantiles, suspect, self.model, *chances
         )

@@ -171,14 +171,16 @@ class Stream:
         )
         return lambda model: Handover(model.checksum, warmed(model.pipeline, recent, future), rows)
 
-    def hand_over(self, handover: Handover) -> bool:
-        """The rest of `swap`. False if the model is the one that is serving."""
+    def hand_over(self, handover: Handover) -> None:
+        """The rest of `swap`."""
         successor, before = handover.series, self.model
-        if handover.model == before:
-            return False
         if self._desk and successor.pipeline.featurizer.offsets != self.pipeline.featurizer.offsets:
             raise ModelError("it has other steps than those that the positions' risk is tracked for")
-        if notes.holds_all_since(self.series, handover.rows):
+        if handover.model == before:  # at most its calendar is new, so the state stays, calibration and all
+            successor.expect(self.series.future)
+            successor.restore(self.series.state())
+            notes.restore_notes(successor, notes.recent_rows(self.series), notes.health_state(self.series))
+        elif notes.holds_all_since(self.series, handover.rows):
             if successor.future is not self.series.future:
                 successor.expect(self.series.future)
             catch_up(successor, notes.recent_rows(self.series, handover.rows))
@@ -187,7 +189,6 @@ class Stream:
         self.series.become(successor)
         self.intake.model = handover.model
         log.info("model %s takes over from %s: %s", short(self.model), short(before), self.describe())
-        return True
 
     def save(self, path: PathLike) -> None:
         """Write a snapshot atomically. `model.stream(state=path)` goes on from it with the same bits."""

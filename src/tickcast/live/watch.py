@@ -32,12 +32,13 @@ class ModelWatcher:
             return False
         warming, self._warming = self._warming, None
         try:
-            return stream.hand_over(warming.result())
+            stream.hand_over(warming.result())
         except Exception as error:  # no file may stop a stream that is serving
             log.error(
                 "model %s goes on, since %s cannot take over: %s", short(stream.model), self._path, error
             )
             return False
+        return True
 
     def _look(self, stream: Stream) -> None:
         # A file that is being copied into place is damaged at first, and is tried again as it grows.
