@@ -74,7 +74,7 @@ def backtest_series(
             cycle=_cycle(model),
             releases=model.crosses_release(name, rows.origin, rows.times),
             offsets=offsets,
-            scheduled=None if consecutive else _scheduled(model, name, rows.origin[0], rows.times.max()),
+            scheduled=None if consecutive else _scheduled(model, name, rows.origin[0], int(rows.times.max())),
         )
 
 

@@ -118,7 +118,8 @@ class BacktestSeries:
 
     @cached_property
     def _closures(self) -> np.ndarray:
-        return self.total(*map(self.is_closure, self.gaps())) > 0.5
+        at_steps, between = map(self.is_closure, self.gaps())
+        return self.total(at_steps, between) > 0.5
 
     def gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The time since the bar before: of each step's bar [N, H], and of each of `scheduled`."""
@@ -145,7 +146,7 @@ class BacktestSeries:
         """[H] how many scheduled bars after a row each of its steps is."""
         if self.scheduled is None:
             return np.arange(1, self.times.shape[1] + 1)
-        passed = self.scheduled.searchsorted(np.r_[self.origin[row], self.times[row]], "right")
+        passed = self.scheduled.searchsorted(np.append(self.origin[row], self.times[row]), "right")
         return np.maximum(passed[1:] - passed[0], np.maximum(self.offsets, 1))
 
     def _skipped(self) -> tuple[np.ndarray, np.ndarray]:

@@ -36,7 +36,7 @@ def binned_baselines(past: Quotes, moves: np.ndarray, test: Quotes, levels: np.n
         "activity": activity,
         "imbalance": _IMBALANCE_BINS * activity + bins("imbalance", _IMBALANCE_BINS),
     }
-    return {name: _by_bin(*np.split(key, [len(moves)]), moves, levels) for name, key in keys.items()}
+    return {name: _by_bin(key[: len(moves)], key[len(moves) :], moves, levels) for name, key in keys.items()}
 
 
 def _by_bin(past: np.ndarray, test: np.ndarray, moves: np.ndarray, levels: np.ndarray) -> Moves:

@@ -57,8 +57,9 @@ class _Reader:
     """Fills in one series' `Quotes` as its events go by."""
 
     def __init__(self, origin: np.ndarray, offsets: np.ndarray) -> None:
-        now = np.full((4, len(origin)), np.nan)
-        self.quotes = Quotes(origin, *now, later=np.full((len(origin), len(offsets)), np.nan))
+        mid, spread, imbalance, activity = np.full((4, len(origin)), np.nan)
+        later = np.full((len(origin), len(offsets)), np.nan)
+        self.quotes = Quotes(origin, mid, spread, imbalance, activity, later)
         self._offsets, self._sums = offsets, np.zeros(_LIVES)
         self._contract: str | None = None
         self._opened: int | None = None
