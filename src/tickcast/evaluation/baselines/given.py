@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from tickcast.data.frames import split_series, stamps_of
-from tickcast.data.options import ReadOptions, format_time, parse_time
+from tickcast.data.options import ReadOptions, format_time
 from tickcast.data.read import load, open_sources
 from tickcast.data.report import Report
 from tickcast.data.tables.paths import expand
@@ -63,7 +63,7 @@ def _is_log(source: Any) -> bool:
 
 
 def _read_log(path: Path, levels: Sequence[float], targets: Sequence[str], scored: Sequence[str]) -> Given:
-    """A restart may log an origin again. The first forecast is the one that could have been acted on."""
+    """Of the lines with one origin the last counts: ticks may share a stamp, and a restart may repeat one."""
     logged: dict[tuple[str, str], dict[int, np.ndarray]] = {}
     for number, line in _lines(path):
         try:
@@ -76,9 +76,7 @@ def _read_log(path: Path, levels: Sequence[float], targets: Sequence[str], score
             names = line.get("targets", targets) if joint else [_only(scored)]
             for target, own in zip(names, quantiles if joint else [quantiles], strict=True):
                 if target in scored:
-                    logged.setdefault((line["series"], target), {}).setdefault(
-                        parse_time(line["origin"]), own
-                    )
+                    logged.setdefault((line["series"], target), {})[_stamp(line["origin"])] = own
         except DataError, ConfigError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -90,6 +88,15 @@ def _read_log(path: Path, levels: Sequence[float], targets: Sequence[str], score
             quantiles = np.array([by_origin[stamp][step] for stamp in origin])
             given[f"{series}/{step + 1}/{target}"] = GivenStep(np.array(origin), quantiles)
     return given
+
+
+def _stamp(origin: str | int) -> int:
+    """To the nanosecond, which Python's own times would cut off."""
+    return (
+        origin
+        if isinstance(origin, int)
+        else int(np.datetime64(origin.removesuffix("Z"), "ns").astype(np.int64))
+    )
 
 
 def _lines(path: Path) -> Iterator[tuple[int, Any]]:
