@@ -24,6 +24,8 @@ _ARRAYS = ("origin", "known_at", "suspect", "times", "values")
 class Desk:
     """`positions` is whatever `read_positions` takes."""
 
+    _latest: dict[str, Figures]
+
     def __init__(self, series: MonitoredSeries, positions: Any, tz: str | None) -> None:
         self._series, self.positions = series, read_positions(positions, tz)
         self.held = frozenset(self.positions.series)
@@ -76,7 +78,8 @@ class Desk:
         for place, name in enumerate((*self.positions.series, PORTFOLIO)):
             if own := under(str(place), state):
                 arrays = {
-                    key: checked(own, key, *form) for key, *form in zip(_ARRAYS, kinds, shapes, strict=True)
+                    key: checked(own, key, kind, shape)
+                    for key, kind, shape in zip(_ARRAYS, kinds, shapes, strict=True)
                 }
                 latest[name] = Figures(name, names=NAMES, **arrays)
         self._book.restore(under("book", state))
@@ -94,7 +97,7 @@ class Desk:
 
     def _start(self) -> None:
         self._book = open_book(self._series.pipeline, self.positions)
-        self._latest: dict[str, Figures] = {}
+        self._latest = {}
         self._backups: dict[str, Tensors] = {}  # from before a stamp that the guard may yet refute
 
     def _go_back(self, name: str) -> None:

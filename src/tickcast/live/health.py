@@ -112,12 +112,17 @@ def _targets(name: str, targets: tuple[str, ...], monitor: Monitor) -> Iterator[
             error = scores[:, OUTCOME, None] - np.quantile(scores[:, OUTCOME], levels, method="inverted_cdf")
             plain = np.maximum(levels * error, (levels - 1) * error).sum()
             ratio = float(scores[:, LOSS].sum() / plain) if plain else nan
-        promised = [
-            round(float(own), 12)
-            for own in (levels[scoring.high] - levels[scoring.low], levels[0], 1 - levels[-1])
-        ]
         yield SeriesHealth(
-            *(name, target, next((FAILURES[k] for k in np.flatnonzero(health.failing[t])), None), count),
-            *(coverage, promised[0], below, promised[1], above, promised[2], ratio),
-            **{key: int(total) for key, total in monitor.counts.views().items()},
+            series=name,
+            target=target,
+            alarm=next((FAILURES[k] for k in np.flatnonzero(health.failing[t])), None),
+            outcomes=count,
+            coverage=coverage,
+            promised_coverage=round(float(levels[scoring.high] - levels[scoring.low]), 12),
+            below=below,
+            promised_below=float(levels[0]),
+            above=above,
+            promised_above=round(float(1 - levels[-1]), 12),
+            loss_ratio=ratio,
+            **{key: getattr(monitor.counts, key) for key in monitor.counts.views()},
         )

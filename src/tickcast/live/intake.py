@@ -95,7 +95,9 @@ class Intake(ABC):
         times: I64,
         quantiles: F64 | None,
         suspect: bool,
-        *chances: F64,
+        mean: F64 | None = None,
+        p_down: F64 | None = None,
+        p_up: F64 | None = None,
     ) -> Update:
         """An update of the model that is serving. Once a day, it warns if the calendar has run out."""
         levels, pipeline = self.series.levels, self.series.pipeline
@@ -103,5 +105,17 @@ class Intake(ABC):
             self._calendar_day = day
             pipeline.warn_of_calendar(name, origin)
         return Update(
-            name, contract, origin, known_at, status, times, levels, quantiles, suspect, self.model, *chances
+            name,
+            contract,
+            origin,
+            known_at,
+            status,
+            times,
+            levels,
+            quantiles,
+            suspect,
+            self.model,
+            mean,
+            p_down,
+            p_up,
         )

@@ -25,7 +25,7 @@ class QuoteFeed:
 
     def __init__(self, keeps: Callable[[str], bool], tally: Tally, on_start: Callable[[int], None]) -> None:
         self._keeps, self._tally, self._on_start = keeps, tally, on_start
-        self._messages = Decoder(Contracts(), _NAME)  # type: ignore[arg-type]
+        self._messages = Decoder(Contracts(), _NAME)
         self._preamble: list[Any] | None = []  # the header and the mappings, until the first quote
         self.go_on_from(None)
 
@@ -44,8 +44,8 @@ class QuoteFeed:
             for message in self._messages.messages(item):
                 log_complaint(message)
         if self._preamble is not None:
-            is_quote = isinstance(item, Run) and item.rtype in _QUOTES
-            self._begin(item, int(view(item)["ts_recv"][0]) if is_quote else None)
+            quotes = view(item) if isinstance(item, Run) and item.rtype in _QUOTES else None
+            self._begin(item, None if quotes is None else int(quotes["ts_recv"][0]))
         events = self.decoder.take(item)
         self._account()
         return events

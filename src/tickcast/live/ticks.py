@@ -64,7 +64,7 @@ class TickIntake(Intake):
         stamps = [(events.series, events.contract, int(events.time[0]), len(events)) for events in held]
         values = np.concatenate([np.zeros((0, len(FIELDS))), *(events.values for events in held)])
         text = orjson.dumps([stamps, self._answered, self._decoded])
-        own = {"stamps": np.frombuffer(text, np.uint8), "held": values.view(np.int64)}
+        own: Tensors = {"stamps": np.frombuffer(text, np.uint8), "held": values.view(np.int64)}
         return own | prefixed("decoder", self.feed.decoder.state() if "feed" in vars(self) else {})
 
     def on_record(self, record: Any) -> list[Update]:
@@ -269,7 +269,7 @@ class TickIntake(Intake):
         for place, (time, values) in enumerate(zip(stamps, events.values.tolist(), strict=True)):
             if not place or stamps[place - 1] != time:
                 wanted = self._answered.get(name) == time or series.opens_span(name, time, self.every)
-            push = (
+            push: Any = (
                 series.push_tick if wanted and stamps[place + 1 : place + 2] != [time] else series.absorb_tick
             )
             try:
@@ -278,10 +278,10 @@ class TickIntake(Intake):
                 self.tally.reject(str(error))
                 continue
             self.tally.served += 1
-            if quantiles is not None:
+            if quantiles is not None and (chances := series.probabilities(name)) is not None:
                 self._answered[name], suspect = time, series.suspect(name)
                 head = name, contract, time, time, status_of(True, suspect), series.times(name)
-                updates.append(self.update(*head, quantiles, suspect, *series.probabilities(name).T.copy()))
+                updates.append(self.update(*head, quantiles, suspect, *chances.T.copy()))
         return updates
 
     def _log_roll(self, events: Events) -> None:

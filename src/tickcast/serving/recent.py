@@ -160,7 +160,8 @@ class Recent:
         return replace(
             rows,
             static=_encoded(new.static, fixed, 1)[0],
-            **{role: _encoded(getattr(new, role), moving, len(rows)) for role in ("observed", "known")},
+            observed=_encoded(new.observed, moving, len(rows)),
+            known=_encoded(new.known, moving, len(rows)),
         )
 
     def save(self) -> Tensors:
