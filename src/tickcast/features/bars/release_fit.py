@@ -1,6 +1,7 @@
 """What each kind of release adds to a series' bars: the prior, moved as far as its own releases show."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from tickcast.compiled.struct import F64, I64
@@ -27,7 +28,9 @@ def exposure(time: I64, kind: I64, kinds: int, start: I64, end: I64) -> sparse.c
     return sparse.csr_array((share[pair, phase], places), shape=(len(start), kinds * PHASES))
 
 
-def fit_effects(shares: sparse.csr_array, seen: F64, usual: F64, prior: F64, known: F64, power: int) -> F64:
+def fit_effects(
+    shares: sparse.csr_array, seen: F64, usual: F64, prior: F64, known: NDArray[np.bool_], power: int
+) -> F64:
     """The posterior mode of `effects[kind, phase]`.
 
     What is `seen` is gamma, with a mean whose `power` is `usual + shares @ effects`. Log effects are normal
