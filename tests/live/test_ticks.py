@@ -18,7 +18,7 @@ from support.live import parsed, pumped, stream_of
 from support.ticks import by_time, mbo_records, mbp1_records, write_records
 from tickcast.data.ticks.events import ASK, BID, Events
 from tickcast.data.ticks.generate import Market, generate_events
-from tickcast.live.loop import run_stream
+from tickcast.live import loop
 from tickcast.live.replays import ReplayFilter
 
 IDS = {"ESH5": 1, "NQH5": 2}
@@ -77,7 +77,11 @@ def inside_a_stamp(events, start):
 
 @pytest.mark.parametrize("every", [None, "100ms"])
 @pytest.mark.parametrize("schema", ["mbp-1", "mbo"])
-def test_piped_records_give_the_origins_and_bits_of_predict(ticker, markets, tmp_path, schema, every):
+def test_piped_records_give_the_origins_and_bits_of_predict(
+    ticker, markets, tmp_path, monkeypatch, schema, every
+):
+    monkeypatch.setattr(loop, "BACKLOG_BYTES", 1)
+    monkeypatch.setattr(loop, "PAUSE_SECONDS", 5)
     make = {"mbp-1": mbp1_records, "mbo": mbo_records}[schema]
     records = by_time(*(make(events[:2000], IDS[events.contract]) for events in markets))
     data = write_records(tmp_path / "t.dbn", schema, IDS, [records]).read_bytes()
@@ -171,7 +175,7 @@ def test_a_stop_keeps_the_stamp_that_waited(ticker, es, tmp_path, form, every):
         stop.set()
 
     with output.open("wb") as out:
-        run_stream(stream, produce, out, tmp_path / "state", stop)
+        loop.run_stream(stream, produce, out, tmp_path / "state", stop)
     lines = parsed(output.read_bytes()) + pumped(
         stream_of(ticker, state=tmp_path / "state", every=every), form(es)
     )

@@ -21,6 +21,7 @@ from tickcast.live.stream import KIND, Stream
 from tickcast.live.watch import ModelWatcher
 
 READ_BYTES = 1 << 16
+BACKLOG_BYTES = 1 << 20  # of quotes that have queued up are taken at once, which is far cheaper
 QUEUED_PIECES = 256
 POLL_SECONDS = 0.05
 PAUSE_SECONDS = 0.002  # of quiet, after which the last stamp of quotes is taken to be whole
@@ -106,9 +107,7 @@ def run_stream(
     reader: _Reader | None = None
     head = b""
     try:
-        for data in _arrivals(
-            produce, stop, lambda: PAUSE_SECONDS if stream.intake.waiting else POLL_SECONDS
-        ):
+        for data in _arrivals(produce, stop, stream):
             if reader is None:
                 data = head = head + data
                 reader = _reader_for(head, stream) if len(head) >= len(ZSTD_MAGIC) else None
@@ -145,10 +144,11 @@ def _write(updates: Iterable[Update], out: BinaryIO) -> None:
         out.flush()
 
 
-def _arrivals(produce: Callable[[Send], None], stop: Event, patience: Callable[[], float]) -> Iterator[bytes]:
-    """What `produce` sends from a thread of its own, with an empty piece after each `patience()` of quiet."""
+def _arrivals(produce: Callable[[Send], None], stop: Event, stream: Stream) -> Iterator[bytes]:
+    """What `produce` sends from a thread of its own, with empty pieces while it is quiet."""
     pieces: queue.Queue[bytes] = queue.Queue(QUEUED_PIECES)
     failures: list[Exception] = []
+    most = READ_BYTES if stream.pipeline.interval else BACKLOG_BYTES
 
     def work() -> None:
         try:
@@ -162,8 +162,8 @@ def _arrivals(produce: Callable[[Send], None], stop: Event, patience: Callable[[
         while not stop.is_set():
             batch = bytearray()
             with suppress(queue.Empty):
-                batch += pieces.get(timeout=patience())
-            while not pieces.empty() and len(batch) < READ_BYTES:
+                batch += pieces.get(timeout=PAUSE_SECONDS if stream.intake.waiting else POLL_SECONDS)
+            while not pieces.empty() and len(batch) < most:
                 batch += pieces.get()
             yield bytes(batch)
     except queue.ShutDown:
