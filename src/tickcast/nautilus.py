@@ -55,7 +55,7 @@ def subscribe_forecasts(actor: Actor, series: str = "*") -> None:
     actor.msgbus.subscribe(f"data.{forecast_type(series).topic}", actor.handle_data)
 
 
-class ForecastActorConfig(ActorConfig, frozen=True):  # type: ignore[call-arg]
+class ForecastActorConfig(ActorConfig, frozen=True):  # type: ignore[call-arg, unused-ignore]
     """A bar model takes `bar_types`, and a tick model the quotes and trades of `instrument_ids`.
 
     `model`, `history` and `state` are paths, as `tickcast.load` and `model.stream` take them. `series` names
