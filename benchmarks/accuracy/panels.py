@@ -12,6 +12,7 @@ the history's mean absolute 24-hour change, as in fev-bench.
 import argparse
 import resource
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -176,6 +177,7 @@ def main() -> None:
     parser.add_argument("--max-time", type=float, default=600, help="seconds for each fit")
     parser.add_argument("--max-steps", type=int, default=400, help="optimiser steps for each fit")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "some origins .* need known inputs")  # those after the last test origin
     limits = {"max_time": arguments.max_time, "max_steps": arguments.max_steps}
     print("| Panel | Model | P50 | P90 | Mean, 0.1 to 0.9 | Fit | Predict | Peak memory so far |")
     print("|---" * 8 + "|")

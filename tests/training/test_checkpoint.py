@@ -2,9 +2,12 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import polars as pl
 import pytest
 
+import tickcast as tc
 from support.training import process, run, same_weights, untrained
 from tickcast.errors import ConfigError, ModelError, TickcastWarning
 
@@ -67,6 +70,16 @@ def test_another_kind_of_file_is_refused_and_kept(tmp_path, resume):
     with pytest.raises(ModelError, match="not a tickcast checkpoint"):
         run(max_steps=1, checkpoint=str(path), resume=resume)
     assert path.read_text() == "time,close"
+
+
+def test_a_checkpoint_of_version_1_with_other_inputs_says_so(tmp_path):
+    saved = Path(__file__).parents[1] / "fixtures" / "v1" / "checkpoints" / "panel.safetensors"
+    table = pl.read_parquet(saved.with_suffix(".parquet")).with_columns(offer=pl.int_range(pl.len()) % 5)
+    sizes = {"horizon": 3, "lookback": 12, "levels": (0.05, 0.5, 0.95), "hidden": 8, "layers": 1}
+    with pytest.raises(ModelError, match=r"0\.1\.0, whose network took other inputs"):
+        tc.fit(
+            table, target="y", known="offer", checkpoint=str(saved.copy_into(tmp_path)), resume=True, **sizes
+        )
 
 
 def test_resume_with_nothing_saved(checkpoint):
