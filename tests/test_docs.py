@@ -35,10 +35,11 @@ def run_shell(code):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
-def test_the_code_runs(page, bars, model, tmp_path, monkeypatch):
+def test_the_code_runs(page, bars, model, quotes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     bars.write_parquet("bars.parquet")
+    quotes.write_parquet("quotes.parquet")
     model.save("es.safetensors")
     names, threads = {"__name__": "__main__"}, tc.get_num_threads()
     for kind, code in runnable(page):

@@ -76,7 +76,7 @@ def measure(pipeline: Pipeline, seconds: float = SECONDS) -> Speed:
     return Speed(
         cpu_path(),
         get_num_threads(),
-        (_push_latency if pipeline.interval else _tick_latency)(pipeline, seconds),
+        (_push_latency if pipeline.interval else tick_latency)(pipeline, seconds),
         step_latency(network, seconds),
         _latency(network.forward, cycle(windows), seconds),
         rows * 1e6 / series.p50,
@@ -112,8 +112,8 @@ def _inputs(
     return tuple(arrays)
 
 
-def _tick_latency(pipeline: Pipeline, seconds: float) -> Latency:
-    """On a generated order book."""
+def tick_latency(pipeline: Pipeline, seconds: float = SECONDS) -> Latency:
+    """The time of `push_tick`, on a generated order book."""
     from tickcast.data.ticks.generate import generate_events
 
     events = (

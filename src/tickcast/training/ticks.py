@@ -37,7 +37,7 @@ DEFAULTS: dict[str, Any] = {
     **{"learning_rate": 0.01, "direction_penalty": 0.0},
 }
 DEFAULT_SECONDS = 120.0
-PACE = 200  # of the online width, in quantiles that were judged
+PACE = 100  # of the online width, in quantiles that were judged
 _TRAINING_STEPS, _HELD_OUT_STEPS = 3_000_000, 120_000  # origins times steps, at most
 _STRETCH = 256  # rows
 _SAMPLED = 64  # one stamp in so many is kept for the split and the checks
