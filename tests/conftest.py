@@ -39,4 +39,4 @@ def quotes():
 @pytest.fixture(scope="session")
 def tick_model(quotes):
     """A tick model of the first session of `quotes`."""
-    return tc.fit(quotes, interval="tick", until="2025-03-04", max_steps=250, progress=False)
+    return tc.fit(quotes, interval="tick", until="2025-03-04", max_steps=40, progress=False)

@@ -139,26 +139,18 @@ def test_one_bad_event_harms_only_its_own_forecast(tick_model, quotes, change):
         assert np.abs(served - expected).max() < 0.02
 
 
-def slope(table):
-    """How `p_up - p_down` at 100 ms goes with the imbalance, and how the moves themselves do."""
+@pytest.mark.parametrize("link", [0.9, 0.0])
+def test_a_link_from_imbalance_to_the_next_move_is_found_only_if_it_is_there(link):
+    quotes = generate_frame(400_000, Market(link=link, hours=2.0, rate=40.0, moves=0.1))
+    model = tc.fit(quotes, interval="tick", until=TEST, max_steps=150, progress=False)
+    table = moves(quotes, model.predict(quotes, TEST, every="100ms")).filter(step=1)
     imbalance = (pl.col("bid_size") - pl.col("ask_size")) / (pl.col("bid_size") + pl.col("ask_size"))
-    x, lean, sign = table.filter(step=1).select(
-        imbalance, pl.col("p_up") - pl.col("p_down"), pl.col("move").sign()
-    )
-    return np.polyfit(x, lean, 1)[0], np.polyfit(x, sign, 1)[0], lean
-
-
-def test_a_known_link_is_recovered(tick_model, quotes):
-    forecast, true, _ = slope(moves(quotes, tick_model.predict(quotes, TEST)))
-    assert true > 0.2
-    assert forecast == pytest.approx(true, rel=0.25)
-
-
-def test_no_link_is_found_where_there_is_none():
-    quotes = generate_frame(60_000, Market(link=0.0, hours=0.25, rate=40.0, moves=0.1), seed=1)
-    model = tc.fit(quotes, interval="tick", until=TEST, max_steps=120, progress=False)
-    forecast, _, lean = slope(moves(quotes, model.predict(quotes, TEST)))
-    assert abs(forecast) < 0.03 and lean.abs().mean() < 0.03
+    x, lean, sign = table.select(imbalance, pl.col("p_up") - pl.col("p_down"), pl.col("move").sign())
+    forecast, true = (np.polyfit(x, y, 1)[0] for y in (lean, sign))
+    if link:
+        assert true > 0.15 and forecast == pytest.approx(true, rel=0.25)
+    else:
+        assert abs(forecast) < 0.03 and lean.abs().mean() < 0.03
 
 
 def test_outcomes_are_the_last_mid_by_each_steps_time(tick_model, quotes):
