@@ -42,7 +42,7 @@ class Calibration(Struct):
     common_rate: F64  # [column]: of a shift of all levels, per unit of summed miss
     bias_rate: F64  # [column]: of the running mean of the summed miss
     chance: F64  # [column]: how large that mean gets by chance; 0 follows every shift
-    width_rate: float  # if not 0, widths are tracked in place of offsets
+    widths: int  # 1 to track widths, at `bias_rate`, in place of offsets
 
     @classmethod
     def of(
@@ -71,7 +71,7 @@ class Calibration(Struct):
             rate=rate,
             common_rate=1 / (1 / rate).sum(1),
             bias_rate=speed,
-            width_rate=widths / pace,
+            widths=widths,
             chance=drifts * _CHANCE * np.sqrt(variance * overlap * speed / 2),
         )
 
@@ -123,7 +123,7 @@ def learn(tracker: Tracker, slot: int, column: int, outcome: float, relative_tic
         served = shifted(state.served, slot * constants.columns * constants.levels + first)
         offset, rate, level = shifted(state.offset, first), shifted(constants.rate, first), constants.level
         per_tick = 1 / max(relative_tick, 1e-12)
-        total, width_rate = 0.0, constants.width_rate
+        total, width_rate = 0.0, constants.widths * constants.bias_rate[column]
         for k in range(constants.levels):
             miss = level[k] - min(max((served[k] - outcome) * per_tick + 0.5, 0.0), 1.0)
             if not width_rate:

@@ -135,7 +135,7 @@ def _take(series: Series, run: Run, source: int, wanted: int) -> None:
     resolve_outcomes(series.pending, row, run.outcomes)
     progress.encoded += (flags & ENCODED) > 0
     if _can_forecast(series):
-        if flags & TRACKED and row.time >= model.until and source != REPLAYED:
+        if flags & TRACKED and row.time >= model.until:
             flags |= FORECAST | LEARNS
         if wanted:  # with no network, a caller wants the outcomes too
             flags |= FORECAST if given(model.engine) else FORECAST | TRACKED

@@ -18,7 +18,7 @@ from tickcast.serving.batch import Forecasts, feed, forecasts_of
 from tickcast.serving.faults import Rejections
 from tickcast.serving.features import Features
 from tickcast.serving.pipeline import Pipeline
-from tickcast.serving.run import DOUBTED, FORECAST, Run
+from tickcast.serving.run import DOUBTED, FORECAST, REPLAYED, Run
 from tickcast.serving.series import SeriesFactory, SeriesState
 
 RUN_EVENTS = 8192
@@ -72,8 +72,8 @@ def forecast_events(
     rows, wanted = rows_of(events), np.zeros(len(events), bool)
     wanted[origins] = True
     for _ in feed(state, rows, run, wanted, rejections):
-        served = run.flagged(FORECAST)
-        if len(served := served[wanted[run.source[served]]]):
+        source = run.source[served := run.flagged(FORECAST)]
+        if len(served := served[wanted[source] & (source != REPLAYED)]):
             yield forecasts_of(state, rows, run, served)
 
 
