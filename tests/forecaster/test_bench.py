@@ -6,7 +6,7 @@ import tickcast as tc
 from tickcast.cli.app import main
 from tickcast.engine.cpu import cpu_path
 from tickcast.forecaster.bench import Latency, measure, time_calls
-from tickcast.serving.stream import SeriesSet
+from tickcast.serving.monitored import MonitoredSeries
 
 
 def test_percentiles_are_in_microseconds():
@@ -38,9 +38,9 @@ def test_a_monthly_panel_with_every_kind_of_input_is_timed_on_real_forecasts(mon
         panel, target="sales", **roles, hidden=8, lookback=12, horizon=3, max_steps=1, progress=False
     )
 
-    results, push = [], SeriesSet.push_value
+    results, push = [], MonitoredSeries.push_value
     monkeypatch.setattr(
-        SeriesSet, "push_value", lambda *bar, **options: results.append(push(*bar, **options))
+        MonitoredSeries, "push_value", lambda *bar, **options: results.append(push(*bar, **options))
     )
     measure(model.pipeline, seconds=0)
     assert results[-1].shape == (3, len(model.levels))

@@ -42,7 +42,7 @@ def _daily_bars(out: Path) -> None:
     _print_risk(model, bars)
     result = backtest(bars, model)
     print(f"Held out from {UNTIL} on, {result.origins:,} forecasts:")
-    print(result.findings.headline, result.findings.skill, result.findings.coverage, sep="\n")
+    print(result.verdict)
     result.save_html(out)
     with atomic(picture) as partial:
         fan_chart(model, bars, "SP500").savefig(partial, format="png", dpi=150)

@@ -18,7 +18,7 @@ from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.engine.threads import get_num_threads
 from tickcast.features.columns import Real
 from tickcast.serving.pipeline import Pipeline
-from tickcast.serving.stream import SeriesSet
+from tickcast.serving.monitored import MonitoredSeries
 
 SECONDS = 0.3  # for each figure
 _BARS, _TICKS = 5000, 50_000
@@ -122,7 +122,7 @@ def tick_latency(pipeline: Pipeline, seconds: float = SECONDS) -> Latency:
         for time, values in zip(chunk.time.tolist(), chunk.values.tolist(), strict=True)
     )
     return _latency(
-        SeriesSet(replace(pipeline, until=0)).push_tick, iter(list(events)), seconds, _TICKS // 10
+        MonitoredSeries(replace(pipeline, until=0)).push_tick, iter(list(events)), seconds, _TICKS // 10
     )
 
 
@@ -136,7 +136,7 @@ def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:
     given = (*columns.static.columns, *columns.observed.columns, *columns.known.columns)
     typical = {column.name: column.typical if isinstance(column, Real) else None for column in given}
     ends = pl.Series("time", [pipeline.until, np.iinfo(np.int64).max])
-    rehearsal, stream = (SeriesSet(replace(pipeline, needs_known=False)) for _ in range(2))
+    rehearsal, stream = (MonitoredSeries(replace(pipeline, needs_known=False)) for _ in range(2))
     for each in (rehearsal, stream):
         each.expect(ends.to_frame().with_columns(**{name: pl.lit(value) for name, value in typical.items()}))
 
@@ -147,7 +147,7 @@ def _push_latency(pipeline: Pipeline, seconds: float) -> Latency:
     for first, last in pairwise(prices):
         values = first, max(first, last) + 1, min(first, last) - 1, last, 100.0
         bars.append((series, stamp, *(values if market else [last])))
-        (rehearsal.push if market else rehearsal.push_value)(*bars[-1], inputs=typical)
+        rehearsal.push_values(series, stamp, bars[-1][2:], None, typical)
         stamp = int(rehearsal.times(series)[0])
     push: Any = stream.push if market else stream.push_value
     return _latency(partial(push, inputs=typical) if typical else push, iter(bars), seconds, lookback)

@@ -55,7 +55,7 @@ def feed(
             failures.append(error)
 
     hook = _HOOK(run_network)
-    run.network_hook = ctypes.cast(hook, ctypes.c_void_p).value if state.runner or state.schedule else 0
+    run.network_hook = (ctypes.cast(hook, ctypes.c_void_p).value or 0) if state.runner or state.schedule else 0
     for part in state.feed(series, run, wanted):
         if failures:
             raise failures[0]
@@ -120,7 +120,7 @@ def forecast(
         first = len(series) - _LAST_ROWS if since is None else int(np.searchsorted(series.time, since))
         if len(series) < lookback or first >= len(series):
             continue
-        state, latest = SeriesState(pipeline.factory, name, series.static, runner=runner), []
+        state, latest = SeriesState(pipeline.factory, name, series.static, runner=runner), list[Forecasts]()
         state.expect(known(name), whole.known_inputs)
         for _ in feed(state, series, run, np.arange(len(series)) >= first, rejections):
             origins = run.flagged(FORECAST)

@@ -59,8 +59,8 @@ def tabulate(
     outcome, standardized = np.full((2, total, featurizer.horizon * len(featurizer.targets)), np.nan)
     for part in state.feed(series, run, np.arange(len(series)) >= first):
         rejections.note(series, part, run.status)
-        own = run.flagged(FORECAST)
-        at, own = compact(run.source[own] - first), compact(own)
+        forecast = run.flagged(FORECAST)
+        at, own = compact(run.source[forecast] - first), compact(forecast)
         flags[at] = run.flags[own]
         for name, source in sources.items():
             arrays[name][at] = source[own]
@@ -68,7 +68,9 @@ def tabulate(
         run.outcomes.scatter(standardized, first, run.outcomes.standardized)
     columns = slice(target, None, len(featurizer.targets))
     table = Features(
-        *(featurizer.targets[target], state.static, series.time[first:]),
+        target=featurizer.targets[target],
+        static=state.static,
+        origin=series.time[first:],
         suspect=flags & DOUBTED > 0,
         outcome=outcome[:, columns],
         standardized=standardized[:, columns],

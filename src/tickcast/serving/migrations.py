@@ -64,7 +64,7 @@ def _upgrade(old: Tensors, contract: int, width: int) -> Tensors:
         **{f"{extent}/{name}": 0 for extent in ("moves", "volumes", "skips") for name in ("usual", "peak")},
     }
     guard = GuardState.blank(bits=np.zeros(width, np.int64))
-    guard.priced, guard.reference = 1, old.get("inputs/close", old.get("inputs/value"))
+    guard.priced, guard.reference = 1, float(old["inputs/close" if "inputs/close" in old else "inputs/value"])
     return (
         {name: x for name, x in old.items() if name.startswith(_KEPT)}
         | {name: np.array(x, np.int64) for name, x in whole.items()}

@@ -90,7 +90,7 @@ class SeriesState:
         self.network = factory.network and factory.network.stream(self.static)
         self.runner = runner and runner(self.static)
 
-        table, running = self.schedule and self.schedule.timetable, running or kind.start(code)
+        table, running = self.schedule.timetable if self.schedule else None, running or kind.start(code)
         clock, progress = Clock.start(table, featurizer.min_gap), Progress(encoded=0, flags=0)
         pending = Pending.start(
             table, kind.market, featurizer.target_table, featurizer.horizon, factory.waiting

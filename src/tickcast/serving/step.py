@@ -122,7 +122,7 @@ def _add_origin(series: Series, run: Run, source: int, flags: int) -> None:
 
 @inline
 def _can_forecast(series: Series) -> bool:
-    return series.progress.flags & ORIGIN and series.progress.encoded >= series.model.lookback
+    return series.progress.flags & ORIGIN > 0 and series.progress.encoded >= series.model.lookback
 
 
 @kernel

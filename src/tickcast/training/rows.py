@@ -105,10 +105,8 @@ def _clean(
         else ((real := pl.col(name).fill_nan(None)) - real.mean()).abs() > _UNUSUAL * real.std()
         for name in known
     ]
-    explained = whole.select(
-        pl.any_horizontal(pl.repeat(False, pl.len()), *unusual).fill_null(False)
-    ).to_series()
-    explained, rows = explained.to_numpy(), spans(whole)
+    any_unusual = pl.any_horizontal(pl.repeat(False, pl.len()), *unusual).fill_null(False)
+    explained, rows = whole.select(any_unusual).to_series().to_numpy(), spans(whole)
     for series in each_series(whole, fields, Columns(Group(), Group(), Group())):
         mended, status = clean(kind, series, interval, explained[rows[name := series.name]])
         negative = (status == NOT_POSITIVE) & (np.min(series.values, 0) < 0) if status.any() else status
@@ -123,5 +121,5 @@ def _clean(
             bad[name] += int((~same.all(0)).sum())
             frames[name] = frames[name].with_columns(map(pl.Series, fields, mended.values, strict=True))
         if status.any():
-            bad[name] += np.count_nonzero(status)
+            bad[name] += int(np.count_nonzero(status))
             frames[name] = frames[name].filter(status == 0)

@@ -127,7 +127,7 @@ def prepare_ticks(
         examples = _examples(featurizer, chunks(), census, split, draws, sides)
     # Weights are forgotten over about one epoch, so less data is regularised more.
     epoch = 2 * training / (fitting.batch_size * ORIGINS)
-    chosen = {
+    chosen: dict[str, Any] = {
         "weight_decay": float(np.clip(1 / (fitting.learning_rate * epoch), 0.03, 2)),
         "dropout": 0.1 if 2 * training < _LITTLE_DATA else 0.0,
     }
@@ -184,7 +184,7 @@ def _examples(
             own = replace(events, values=mirrored(events.values)) if side else events
             tabulator.add(own, lambda _, chosen=origins[kept]: chosen)  # type: ignore[misc]
 
-    training, held_out = [], []
+    training, held_out = list[list[Any]](), list[list[Any]]()
     for side, tabulator in enumerate(tabulators):
         for name, table in tabulator.features().items():
             times, turns = np.concatenate(drawn.pop((side, name)), 1)
