@@ -9,7 +9,7 @@ demo: .venv/.runtime
 
 # The tests' networks are tiny, and PyTorch's threads slow down twentyfold when another job takes a core.
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

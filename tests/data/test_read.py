@@ -122,8 +122,7 @@ def test_only_keeps_the_named_series(bars):
 
 
 def test_two_market_targets_are_not_read_as_columns(bars):
-    with pytest.raises(tc.ConfigError, match="one market target"):
-        tc.read(bars, target=["low", "high"])
+    assert tc.read(bars, target=["low", "high"]).equals(tc.read(bars))
 
 
 def test_a_downloads_side_files_and_earlier_forecasts_are_skipped(bars, model, tmp_path):

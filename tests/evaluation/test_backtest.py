@@ -217,3 +217,36 @@ def test_the_model_s_releases_are_a_group(few):
     model = tc.fit(few, until="2025-01-24", **TINY).with_events(events)
     groups = tc.backtest(few, model).calibration.groups
     assert [group.outcomes for group in groups if group.name == "across releases"] == [3 + 2 + 1]
+
+
+def test_a_joint_model_with_far_steps_is_scored_by_target_and_its_book_by_fold(bars, tmp_path, monkeypatch):
+    monkeypatch.setattr(fold, "fit_booster", lambda *_: None)  # the next test has it, and it is slow
+    data = bars.filter(pl.col("time").dt.day() >= 17)
+    targets, book = ["price", "low", "cumulative_volume"], {"ES": 3, "NQ": -1}
+    options = TINY | {"horizon": ["5m", "1h", "close"], "calendar": "none"}
+    found = tc.backtest(data, folds=2, target=targets, positions=book, **options)
+    parts = [found, *found.other_targets]
+    assert [part.target for part in parts] == targets
+    assert found.steps == ["5m", "1h", "close"]
+    for part in parts:
+        ours, theirs = (part.scores[name].pinball_by_step[:2] for name in ("model", "fhs"))
+        np.testing.assert_allclose(ours, theirs, rtol=0.4)
+        assert f"{part.target}: {part.findings.headline}" in found.verdict
+    assert found.fans[0].bars_ahead[:2] == [5, 60]
+    closures = next(group for group in found.calibration.groups if group.name == "across closures")
+    assert closures.outcomes < 0.03 * found.outcomes
+    assert [test.series for test in found.risk] == ["portfolio", "ES", "NQ"]
+    assert found.risk[1].steps[0].origins + found.risk[2].steps[0].origins == pytest.approx(
+        found.origins, abs=10
+    )
+    assert 0.02 < found.risk[0].steps[0].rates[-1].breached < 0.1
+    found.save_html(tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<h1>") == 3
+
+
+def test_one_target_of_a_joint_model_meets_its_own_table(few):
+    model = tc.fit(few, until="2025-01-24", target=["price", "high"], **TINY)
+    found = tc.backtest(few, model, target="high", against=model.predict(few, model.until))
+    assert (found.target, found.other_targets, found.skill["yours"].skill) == ("high", [], 0)
+    with pytest.raises(tc.ConfigError, match="not low"):
+        tc.backtest(few, model, target="low")

@@ -5,7 +5,6 @@ import select
 import signal
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -80,7 +79,6 @@ def stream(
     from tickcast.live.loop import read_stdin, run_stream
     from tickcast.live.messages import log, short
     from tickcast.live.metrics import serve_metrics
-    from tickcast.live.stream import Stream
     from tickcast.live.watch import ModelWatcher
 
     log.addHandler(logging.StreamHandler())
@@ -91,11 +89,8 @@ def stream(
         resumed = state if state is not None and state.exists() else None
         opener = partial(load, any_series=any_series, events=events or None)
         watcher, first = ModelWatcher(model, opener) if watch else None, opener(model)
-        running = Stream(
-            *(first.pipeline, (first.checksum, first.former_checksum), replace(first.read_options, **read)),
-            *(history or None, resumed, future),
-            positions=book.get("positions"),
-            every=every,
+        running = first.stream(
+            history or None, resumed, future=future, positions=book.get("positions"), every=every, **read
         )
         if metrics is not None:
             stack.enter_context(serve_metrics(metrics, running.health))

@@ -74,7 +74,7 @@ def read(source: Any, *, target: str | Sequence[str] = (), **options: Any) -> pl
 def load(source: Any, options: ReadOptions, targets: Sequence[str] = ()) -> Loaded:
     """`read`, with its report. Loading the result again changes nothing.
 
-    One market target, such as `volume`, gives bars, unless the data has that column and no prices.
+    Market targets, such as `volume`, give bars, unless the data has those columns and no prices.
     """
     report = Report()
     with unpacked(expand(source, report), report) as items:
@@ -204,9 +204,7 @@ def _target_columns(
     if not set(targets) <= set(MARKET_TARGETS):
         return targets
     if len(targets) > 1:
-        if priced:
-            raise ConfigError(f"a model has one market target: fit one for each of {', '.join(targets)}")
-        return targets
+        return None if priced else targets
     if (
         first
         and first.has(targets[0])

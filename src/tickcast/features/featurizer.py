@@ -10,6 +10,7 @@ import polars as pl
 
 from tickcast.compiled.struct import F32, F64, I64
 from tickcast.config import MAX_WAITING, check_size
+from tickcast.data.options import SECOND
 from tickcast.data.schedule import MAX_INTERVAL, Schedule
 from tickcast.errors import ConfigError, ModelError, listed
 from tickcast.features.columns import Columns
@@ -20,6 +21,8 @@ from tickcast.features.series import SeriesRows, each_series
 from tickcast.features.steps import in_order, typical_offsets
 from tickcast.features.targets import Target
 from tickcast.files import Tensors, prefixed, under
+
+_QUICKEST_TICK_STEP = 10 * SECOND
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +60,13 @@ class Featurizer:
 
     @property
     def overlaps(self) -> F64:
-        """For each step, how many tracked origins its span holds."""
-        return typical_offsets(self.offsets) if self.schedules else np.ones(self.horizon)
+        """For each step, the square of how much more slowly than the quickest online calibration moves.
+
+        Outcomes of far bars overlap, so each says less. A tick's near steps need little correction.
+        """
+        if self.schedules:
+            return typical_offsets(self.offsets)
+        return np.maximum(_QUICKEST_TICK_STEP / np.array(self.offsets), 1.0)
 
     @property
     def drifts(self) -> I64:

@@ -17,8 +17,8 @@ from tickcast.engine.cpu import cpu_path
 from tickcast.engine.network import QuantizedTemporalFusionTransformer
 from tickcast.engine.threads import get_num_threads
 from tickcast.features.columns import Real
-from tickcast.serving.pipeline import Pipeline
 from tickcast.serving.monitored import MonitoredSeries
+from tickcast.serving.pipeline import Pipeline
 
 SECONDS = 0.3  # for each figure
 _BARS, _TICKS = 5000, 50_000

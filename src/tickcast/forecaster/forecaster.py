@@ -245,9 +245,19 @@ class Forecaster:
         )
 
     def stream(
-        self, history: Any = None, state: PathLike | None = None, *, future: Any = None, **options: Any
+        self,
+        history: Any = None,
+        state: PathLike | None = None,
+        *,
+        future: Any = None,
+        positions: Any = None,
+        every: str | None = None,
+        **options: Any,
     ) -> Stream:
-        """A stream, taken up from the snapshot `state` if it exists, or else warmed up on `history`."""
+        """A stream, taken up from the snapshot `state` if it exists, or else warmed up on `history`.
+
+        With `positions` it also gives their risk. `every` thins a tick model's updates, as in `predict`.
+        """
         from tickcast.live.stream import Stream
 
         stream = Stream(
@@ -257,6 +267,8 @@ class Forecaster:
             history,
             state,
             future,
+            positions=positions,
+            every=every,
         )
         for name, own in stream.series.states.items():
             if self.pipeline.warn_of_calendar(name, own.clock.due):

@@ -55,7 +55,9 @@ def feed(
             failures.append(error)
 
     hook = _HOOK(run_network)
-    run.network_hook = (ctypes.cast(hook, ctypes.c_void_p).value or 0) if state.runner or state.schedule else 0
+    run.network_hook = (
+        (ctypes.cast(hook, ctypes.c_void_p).value or 0) if state.runner or state.schedule else 0
+    )
     for part in state.feed(series, run, wanted):
         if failures:
             raise failures[0]

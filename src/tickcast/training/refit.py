@@ -70,7 +70,9 @@ class Ending:
                     self.featurizer, self.examples, self.fitting
                 )
         newest = Newest.of(self.examples.held_out)
-        return Refit(self.examples.training, newest.training, newest.probe and self.validator(newest.probe))
+        return Refit(
+            self.examples.training, newest.training, self.validator(newest.probe) if newest.probe else None
+        )
 
 
 def has_linear_parts(featurizer: Featurizer) -> bool:

@@ -108,7 +108,7 @@ def test_null_pointers_are_refused(library):
 
 def test_streams_of_two_models_are_independent_across_threads(library, bars, rough, tmp_path):
     options = {"hidden": 8, "horizon": ["5m", "close"], "max_steps": 1, "calendar": "none", "progress": False}
-    other = tc.fit(bars.filter(series="ES").head(6000), target="volume", **options)
+    other = tc.fit(bars.filter(series="ES").head(6000), target=["high", "volume"], **options)
     export_c(other, tmp_path)
     rows, folders = bar_table(rough).rows(), [library.folder, tmp_path] * 3
     streams = [library.stream("ES", folder) for folder in folders]

@@ -101,7 +101,7 @@ def _weighted(
 def _moving_inputs(series: Sequence[SeriesRows], known: Group, effects: Effects) -> dict[str, int]:
     """The real inputs that change often enough for recent rows to show their effect, and their places."""
     changes = np.sum([np.count_nonzero(np.diff(own.known, axis=0), axis=0) for own in series], 0)
-    often = changes > _MOVING * sum(map(len, series))
+    often = np.asarray(changes > _MOVING * sum(map(len, series)))
     places = [k for k in range(effects.reals) if often[k] and effects.first[k]]
     return {known.names[k]: k for k in places[:MAX_VARYING]}
 
