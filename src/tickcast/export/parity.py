@@ -48,7 +48,9 @@ def parity_error(
             with torch.no_grad():
                 expected = network(static, seen, future).numpy()
             if correction is not None:
-                expected = correction.apply(expected)
+                quantiles = expected[..., : config.num_targets * config.num_quantiles]
+                by_column = quantiles.reshape(BATCH, -1, config.num_quantiles)
+                quantiles[:] = correction.apply(by_column).reshape(quantiles.shape)
             (windowed,) = window_session.run(None, shared | {"historical": seen})
             results = np.stack([stepped, windowed, *forecast_session.run(None, shared | state)])
             errors.append(np.abs(results - expected).max() / np.abs(expected).max())

@@ -54,6 +54,7 @@ class Row(Struct):
     measures: F64  # [measure]
     center: F64  # [step]
     scales: F64  # [scale, step], positive
+    released: F64  # [step], for ticks: the share of the move's variance that releases add
     least: float  # no forecast goes below it
     tick: float  # the grid that `last` lies on, or 0
     nearest: float  # for ticks: how far the next price on that grid is

@@ -37,6 +37,7 @@ class Origins(Struct):
     least: F64  # [origin]
     tick: F64  # [origin]
     nearest: F64  # [origin]
+    released: F64  # [origin, step]
 
 
 @inline

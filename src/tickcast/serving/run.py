@@ -57,6 +57,7 @@ class Run(Struct):
         room, steps = rows + 1, (rows + 1, horizon)
         origins = Origins(
             times=np.zeros(steps, np.int64),
+            released=np.zeros(steps),
             **{name: np.zeros((*steps, targets)) for name in ("center", "scale")},
             **{name: np.zeros(room) for name in ("least", "tick", "nearest")},
         )
@@ -94,7 +95,7 @@ def _new_row(featurizer: Featurizer) -> Row:
         "observed": past[len(catalog.historical) :],
         "ahead": np.zeros((horizon, len(catalog.known) + known), np.float32),
         "measures": np.zeros(MEASURES),
-        "center": np.zeros(horizon),
+        **{name: np.zeros(horizon) for name in ("center", "released")},
         "scales": np.ones((SCALES, horizon)),
     }
     return Row.blank(horizon=horizon, ahead_width=len(catalog.known) + known, **arrays)

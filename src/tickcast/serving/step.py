@@ -18,7 +18,15 @@ from tickcast.features.kind import Stages, call_stage
 from tickcast.features.outcomes import Pending, await_outcomes, resolve_outcomes
 from tickcast.features.rows import ENCODED, ORIGIN, TRACKED
 from tickcast.features.steps import Steps, stamp_steps
-from tickcast.features.ticks.scale import EXTRA_OUTPUTS, MEAN, P_DOWN, P_UP, direction_chances, snap
+from tickcast.features.ticks.scale import (
+    EXTRA_OUTPUTS,
+    MEAN,
+    P_DOWN,
+    P_UP,
+    across_release,
+    direction_chances,
+    snap,
+)
 from tickcast.features.units import Units, to_target_units
 from tickcast.serving.guard import MENDED, STANDS, Guard, doubt, review_stamp, review_values
 from tickcast.serving.health import Monitor, note_origin, note_outcome, note_row
@@ -105,6 +113,7 @@ def _add_origin(series: Series, run: Run, source: int, flags: int) -> None:
     for step in range(row.horizon):
         place = at * row.horizon + step
         origins.times[place], run.coverage[place] = row.times[step], row.coverage[step]
+        origins.released[place] = row.released[step]
         if flags & FORECAST:
             ahead, out = (
                 shifted(row.ahead, step * row.ahead_width),
@@ -189,8 +198,11 @@ def _place_on_grid(model: Model, run: Run, at: int, out: F64) -> None:
         place = at * model.units.horizon + ahead
         raw, extras = shifted(run.raw, place * model.outputs + levels), shifted(run.extras, place * _EXTRAS)
         mid, scale, prices = origins.center[place], origins.scale[place], shifted(out, ahead * levels)
-        chances = direction_chances(raw)
-        extras[MEAN], (extras[P_DOWN], extras[P_UP]) = mid + scale * raw[MEAN], chances
+        chances, share = direction_chances(raw), origins.released[place]
+        if share:
+            across_release(prices, model.levels, levels, mid, scale, share)
+            chances = chances[0] + share * (0.5 - chances[0]), chances[1] + share * (0.5 - chances[1])
+        extras[MEAN], (extras[P_DOWN], extras[P_UP]) = mid + scale * (1 - share) ** 0.5 * raw[MEAN], chances
         snap(prices, model.levels, levels, mid, (origins.tick[at], origins.nearest[at]), chances)
         for k in range(levels if run.flags[at] & LEARNS else 0):
             run.standardized[ahead * levels + k] = (prices[k] - mid) / scale

@@ -83,6 +83,7 @@ def forecast_ticks(
     """Forecast from every origin at or after `since`, or else from each series' last."""
     run, rejections = pipeline.factory.run(RUN_EVENTS), Rejections(pipeline.featurizer)
     states, latest, served = dict[str, SeriesState](), dict[str, Forecasts](), False
+    warned = False
     for events in chunks:
         if (name := events.series) not in states:
             pipeline.check_series([name])
@@ -91,7 +92,7 @@ def forecast_ticks(
             origins_of(events)[-1:] if since is None else wanted_origins(states[name], events, every, since)
         )
         for forecasts in forecast_events(states[name], events, run, origins, rejections):
-            served = True
+            served, warned = True, warned or pipeline.warn_of_calendar(name, forecasts.times[-1, -1])
             if since is None:
                 latest[name] = forecasts
             else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tickcast.compiled.jit import inline, kernel
 from tickcast.compiled.struct import F32, F64
+from tickcast.features.releases import IMPACT, added, seek
 from tickcast.features.ticks.state import (
     DISTANCE,
     S_8,
@@ -13,6 +14,7 @@ from tickcast.features.ticks.state import (
     S_524,
     SECONDS,
     SPAN_COUNT,
+    Ticks,
     TickState,
     capped,
     decimal_scale,
@@ -24,6 +26,7 @@ from tickcast.features.ticks.state import (
 EXTRA_OUTPUTS = ("mean", "p_down", "p_up")
 MEAN, P_DOWN, P_UP = range(len(EXTRA_OUTPUTS))
 _MAX_LOG_ODDS = 30.0
+_LOGISTIC_SCALE = math.sqrt(3) / math.pi  # for a variance of 1
 _TIGHT = 1.25  # ticks: under this typical spread, the spread at any horizon is taken to be one tick
 
 
@@ -38,6 +41,27 @@ def move_rate(state: TickState) -> float:
     """Typical moves per second."""
     slow = per_second(state, DISTANCE, S_66) + per_second(state, DISTANCE, S_524)
     return 0.2 * per_second(state, DISTANCE, S_8) + 0.4 * slow
+
+
+@inline
+def release_variance(ticks: Ticks, end: int) -> float:
+    """What releases add to the mid's variance until `end`. After its impact, `move_rate` shows a release."""
+    state = ticks.state
+    if not seek(ticks.releases, state.time - IMPACT, end):
+        return 0.0
+    minutes = added(ticks.releases, state.time, end, True)[0]
+    return 60 * minutes * per_second(state, DISTANCE, S_524) * state.typical_move**2
+
+
+@kernel
+def across_release(prices: F64, levels: F64, count: int, mid: float, scale: float, share: float) -> None:
+    """Move one step's quantiles toward those of a logistic jump, which has this `share` of the variance.
+
+    The book says nothing of a release's direction, and the network has seen too few to know their shape.
+    """
+    for k in range(count):
+        jump = scale * _LOGISTIC_SCALE * math.log(levels[k] / (1 - levels[k]))
+        prices[k] += share * (mid + jump - prices[k])
 
 
 @inline

@@ -7,7 +7,7 @@ from tickcast.compiled.struct import F64
 from tickcast.features import rows
 from tickcast.features.rows import LARGEST, Row
 from tickcast.features.ticks import inputs
-from tickcast.features.ticks.scale import mid_grid
+from tickcast.features.ticks.scale import mid_grid, release_variance
 from tickcast.features.ticks.state import ASK, ASK_SIZE, BID, BID_SIZE, IS_ROW, PRICE, SIZE, Ticks, take_event
 
 
@@ -54,6 +54,11 @@ def update(ticks: Ticks, row: Row) -> int:
 def look_ahead(ticks: Ticks, row: Row) -> int:
     """Changes no state."""
     inputs.look_ahead(ticks, row.ahead, row.ahead_width, row.center, row.scales)
+    for step in range(row.horizon):
+        usual, added = row.scales[step] ** 2, release_variance(ticks, row.times[step])
+        if added:
+            row.scales[step] = math.sqrt(usual + added)
+        row.released[step] = added / (usual + added) if added else 0.0
     row.tick, row.nearest = mid_grid(ticks.state)
     row.least = -math.inf
     return 0
