@@ -44,7 +44,7 @@ def backtest(
         raise ConfigError(f"-o takes the HTML report: for JSON, give --json {out}")
     if out and json and out.resolve() == json.resolve():
         raise ConfigError(f"the report and the JSON cannot both be {out}")
-    fitted = load(model, any_series=any_series) if model else None
+    fitted = load(model, any_series=any_series, events=fit.pop("events", None)) if model else None
     result = evaluation.backtest(
         data, fitted, since, folds, ray, until=until, against=against, **book, **read, **fit
     )

@@ -24,7 +24,7 @@ def demo(
         Path, typer.Option("--out", "-o", help="The report. The fan chart goes beside it, as a PNG.")
     ] = Path("tickcast-demo.html"),
 ) -> None:
-    """Print stops, VaR and shortfall for the daily S&P 500 and NASDAQ, then forecast a generated order book."""
+    """Print stops, VaR and shortfall from real daily bars, then forecast a generated order book."""
     check_not_data(out)
     _daily_bars(out)
     _order_book()
@@ -87,9 +87,7 @@ def _order_book() -> None:
     from tickcast.forecaster.bench import tick_latency
     from tickcast.training.fit import fit
 
-    print(
-        f"A generated order book, not market data: {EVENTS:,} events in which the size imbalance leads the mid."
-    )
+    print(f"A generated order book, not market data: {EVENTS:,} events in which imbalance leads the mid.")
     quotes = generate_frame(EVENTS)
     model = fit(quotes, interval="tick", max_steps=STEPS)
     last = quotes.row(-1, named=True)
@@ -102,6 +100,4 @@ def _order_book() -> None:
         None,
     )
     latency = tick_latency(model.pipeline)
-    print(
-        f"A tick to these forecasts, from Python: {latency.p50:.1f} us at the median, {latency.p99:.1f} at p99."
-    )
+    print(f"A tick to a forecast, from Python: {latency.p50:.1f} us at the median, {latency.p99:.1f} at p99.")

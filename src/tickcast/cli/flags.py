@@ -15,6 +15,10 @@ from tickcast.errors import ConfigError
 Data = Annotated[list[str], typer.Argument(help="Files, folders or globs.", show_default=False)]
 Model = Annotated[Path, typer.Argument(help="A model file.", show_default=False)]
 Future = Annotated[Path | None, typer.Option(help="A table of the known columns beyond the data.")]
+Events = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TEXT...", help="New dates of releases: tables, .ics files, us or none."),
+]
 AnySeries = Annotated[
     bool, typer.Option("--any-series", help="Also serve instruments that the model never saw.")
 ]

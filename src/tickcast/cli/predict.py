@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Data, Future, Model, flags
+from tickcast.cli.flags import AnySeries, Data, Events, Future, Model, flags
 from tickcast.cli.output import emit, protect_inputs
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
@@ -27,10 +27,7 @@ def predict(
     ] = None,
     future: Future = None,
     any_series: AnySeries = False,
-    events: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TEXT...", help="New dates of releases: tables, .ics files, us or none."),
-    ] = None,
+    events: Events = None,
     *,
     read: dict[str, Any],
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Data, Future, Model, flags
+from tickcast.cli.flags import AnySeries, Data, Events, Future, Model, flags
 from tickcast.cli.output import emit, protect_inputs
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
@@ -31,6 +31,7 @@ def risk(
     since: Since = None,
     out: Out = None,
     future: Future = None,
+    events: Events = None,
     any_series: AnySeries = False,
     *,
     book: dict[str, Any],
@@ -46,4 +47,16 @@ def risk(
     if out is not None:
         check_output(out)
         protect_inputs(out, model, future, *map(Path, positions), data=data)
-    emit([desk.risk(load(model, any_series=any_series), data, positions, since, future=future, **read)], out)
+    emit(
+        [
+            desk.risk(
+                load(model, any_series=any_series, events=events or None),
+                data,
+                positions,
+                since,
+                future=future,
+                **read,
+            )
+        ],
+        out,
+    )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Data, Future, Model, flags
+from tickcast.cli.flags import AnySeries, Data, Events, Future, Model, flags
 from tickcast.cli.output import emit, protect_inputs
 from tickcast.cli.risk import Out, Since
 from tickcast.data.options import ReadOptions
@@ -25,6 +25,7 @@ def touch(
     since: Since = None,
     out: Out = None,
     future: Future = None,
+    events: Events = None,
     any_series: AnySeries = False,
     *,
     read: dict[str, Any],
@@ -39,5 +40,5 @@ def touch(
     if out is not None:
         check_output(out)
         protect_inputs(out, model, future, data=data)
-    forecaster = load(model, any_series=any_series)
+    forecaster = load(model, any_series=any_series, events=events or None)
     emit(touch_chunks(forecaster, data, below, above, since, future=future, **read), out)

@@ -55,7 +55,11 @@ def fit(data: Any, *, on_validation: Observer | None = None, **options: Any) -> 
     started = time.monotonic()
     check_options(options, FitOptions, ReadOptions)
     parent = (
-        load(options["init"], any_series=bool(options.get("any_series"))) if options.get("init") else None
+        load(
+            options["init"], any_series=bool(options.get("any_series")), events=options.get("events") or None
+        )
+        if options.get("init")
+        else None
     )
     fitting, read = _settle(options, parent)
     choose_device(fitting.device)
