@@ -176,7 +176,7 @@ class FitOptions:
     batch_size: int = option(32, "Segments per step, over all ranks.")
     patience: int = option(10, "Validations without progress before stopping.")
     max_time: float | None = option(None, "Seconds to fit. Default: 300, or no limit with --max-steps.")
-    max_steps: int | None = option(None, "Optimiser steps to stop after.")
+    max_steps: int | None = option(None, "Optimiser steps to stop after. The refit adds a quarter more.")
     seed: int = option(0, "Seed of the weights and the batches.")
     device: str = option("auto", "auto, cpu or cuda.")
     checkpoint: str | None = option(None, "File that holds the run's progress.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Model, flags
+from tickcast.cli.flags import AnySeries, Events, Model, flags
 from tickcast.cli.output import check_not_data, protect_inputs
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError
@@ -25,10 +25,7 @@ def export(
     ] = None,
     state: Annotated[Path | None, typer.Option(help="For c: a snapshot that streams open warm from.")] = None,
     any_series: AnySeries = False,
-    events: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TEXT...", help="For c: new dates of releases, as for predict."),
-    ] = None,
+    events: Events = None,
     *,
     read: dict[str, Any],
 ) -> None:

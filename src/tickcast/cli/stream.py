@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tickcast.cli.flags import AnySeries, Future, Model, flags
+from tickcast.cli.flags import AnySeries, Events, Future, Model, flags
 from tickcast.cli.risk import BookOptions
 from tickcast.data.options import ReadOptions
 from tickcast.errors import ConfigError, DataError
@@ -57,9 +57,7 @@ def stream(
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Change to a new model when its file does.")] = False,
     metrics: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus.")] = None,
-    events: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT...", help="New dates of releases.")
-    ] = None,
+    events: Events = None,
     future: Future = None,
     any_series: AnySeries = False,
     *,

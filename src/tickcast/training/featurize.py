@@ -1,7 +1,8 @@
 """A featurizer from training data."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from tickcast.errors import ConfigError
 from tickcast.features.columns import Columns
 from tickcast.features.events import NONE, Events
 from tickcast.features.featurizer import Featurizer
-from tickcast.features.kind import Kind, Running, Setting
+from tickcast.features.kind import Kind, Replay, Running, Setting
 from tickcast.features.series import SeriesRows, each_series
 from tickcast.features.steps import parse_steps
 from tickcast.serving.run import Run
@@ -59,24 +60,31 @@ def fit_featurizer(
             constants, targets, offsets, tuple(frames), tuple(schedules), min_gap, inputs, columns
         )
 
-    shared: dict[Kind, tuple[SeriesFactory, Run]] = {}
-
-    def replay(constants: Kind, series: SeriesRows, running: Running) -> tuple[Run, Iterator[slice]]:
-        if constants not in shared:
-            factory = SeriesFactory(featurizer(constants))
-            shared[constants] = factory, factory.run(max(map(len, frames.values())))
-        factory, run = shared[constants]
-        state = SeriesState(factory, series.name, series.static, running=running)
-        state.expect(None, series.known_inputs)
-        return run, state.feed(series, run, np.zeros(len(series), bool))
-
     series = list(each_series(whole, kind.layout.fields, columns))
     us = [kind.market and size[0] <= DAY and is_us_market(own.zone, own.calendar) for own in schedules]
     events = Events.of(options.events, list(frames), us, read.tz, daily=size[0] >= DAY)
     setting = Setting(offsets, len(series) + 1, schedules, columns, events)
+    replay = replayer(featurizer, max(map(len, series)))
     return featurizer(
         kind.fit(_before(series, split, kind.market * options.lookback), setting, options, replay)
     )
+
+
+def replayer(featurizer_of: Callable[[Kind], Featurizer], longest: int) -> Replay:
+    """A `Replay` for series of up to `longest` rows. Those with the same constants share their buffers."""
+
+    @cache
+    def buffers(constants: Kind) -> tuple[SeriesFactory, Run]:
+        factory = SeriesFactory(featurizer_of(constants))
+        return factory, factory.run(longest)
+
+    def replay(constants: Kind, series: SeriesRows, running: Running) -> tuple[Run, Iterator[slice]]:
+        factory, run = buffers(constants)
+        state = SeriesState(factory, series.name, series.static, running=running)
+        state.expect(None, series.known_inputs)
+        return run, state.feed(series, run, np.zeros(len(series), bool))
+
+    return replay
 
 
 def _before(series: Sequence[SeriesRows], split: int, least: int) -> list[SeriesRows]:

@@ -1,9 +1,8 @@
 """The end of a fit: once early stopping and calibration have used the held-out span, it is trained on too."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,12 +11,10 @@ from tickcast.compiled.struct import F32
 from tickcast.config import FitOptions
 from tickcast.errors import TickcastWarning
 from tickcast.features.featurizer import Featurizer
-from tickcast.features.kind import Kind, Running, Setting
+from tickcast.features.kind import Setting
 from tickcast.features.panel.kind import Panel
-from tickcast.features.series import SeriesRows
-from tickcast.serving.run import Run
-from tickcast.serving.series import SeriesFactory, SeriesState
 from tickcast.training.examples import RowSplit, Split, make_examples
+from tickcast.training.featurize import replayer
 from tickcast.training.loop import Refit, Validate
 from tickcast.training.prepared import Prepared
 from tickcast.training.segments import Examples
@@ -86,17 +83,7 @@ def _refit_linear_parts(
     """A panel's effects, center and scale from all rows, and the examples again. The old ones are spoilt."""
     assert isinstance(featurizer.kind, Panel) and isinstance(examples, RowSplit)
     series = list(featurizer.split(pl.concat(examples.frames.values(), rechunk=False)))
-    shared: dict[Kind, tuple[SeriesFactory, Run]] = {}
-
-    def replay(constants: Kind, rows: SeriesRows, running: Running) -> tuple[Run, Iterator[Any]]:
-        if constants not in shared:
-            factory = SeriesFactory(replace(featurizer, kind=constants))
-            shared[constants] = factory, factory.run(max(map(len, series)))
-        factory, run = shared[constants]
-        state = SeriesState(factory, rows.name, rows.static, running=running)
-        state.expect(None, rows.known_inputs)
-        return run, state.feed(rows, run, np.zeros(len(rows), bool))
-
+    replay = replayer(lambda constants: replace(featurizer, kind=constants), max(map(len, series)))
     setting = Setting(featurizer.offsets, len(series) + 1, featurizer.schedules, featurizer.columns)
     refitted = replace(featurizer, kind=featurizer.kind.refit(series, setting, fitting.lookback, replay))
     rows = examples.frames, examples.split
