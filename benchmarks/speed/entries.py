@@ -18,7 +18,7 @@ from tickcast.model.tft import TemporalFusionTransformer
 REFERENCE = TFTConfig(num_quantiles=9)
 # The sizes that `fit` gives by default.
 TICK = TFTConfig(
-    hidden_dim=32,
+    hidden_dim=16,
     prediction_horizon=3,
     lookback=8,
     num_historical_features=8,
