@@ -59,7 +59,7 @@ def test_folds_equal_the_serial_run_though_a_worker_is_killed(ray, bars, tmp_pat
         return run_jobs(die_once, jobs, **where)
 
     serial = tc.backtest(bars.head(6000), folds=2, **SMALL)
-    monkeypatch.setattr(sys.modules["tickcast.evaluation.backtest"], "run_jobs", with_a_death)
+    monkeypatch.setattr(sys.modules["tickcast.evaluation.spans"], "run_jobs", with_a_death)
     assert tc.backtest(bars.head(6000), folds=2, ray="local", **SMALL).to_dict() == serial.to_dict()
     assert (tmp_path / "died").exists()
 

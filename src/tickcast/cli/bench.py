@@ -12,7 +12,7 @@ def bench(model: Model) -> None:
     print(f"CPU path: {speed.cpu_path}")
     print(f"{'latency, microseconds':<44}{'p50':>10}{'p99':>10}")
     for work, latency in (
-        ("bar or tick to quantiles (a stream's push)", speed.push),
+        ("a row to quantiles (stream.push)", speed.push),
         ("network alone, one new row (step)", speed.step),
         ("network alone, a cold window (forward)", speed.window),
     ):
