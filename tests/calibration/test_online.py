@@ -20,7 +20,7 @@ def serve(tracker: Tracker, raw: F32, values: F64, count: int, until: int, out: 
         for step in range(min(i, HORIZON)):
             learn(tracker, (i - step - 1) % ring, step, values[i], 0.0)
         for step in range(HORIZON):
-            calibrate(tracker, step, raw, shifted(out, (i * HORIZON + step) * levels))
+            calibrate(tracker, step, raw, True, shifted(out, (i * HORIZON + step) * levels))
         remember(tracker, i % ring, shifted(out, i * HORIZON * levels))
         tracker.state.tracked[i % ring] = i >= until
 

@@ -112,6 +112,16 @@ def test_quantiles_lie_in_order_on_the_grid_and_agree_with_the_probabilities(tic
     np.testing.assert_array_equal(quantiles > mid, levels > 1 - up[:, None])
 
 
+def test_a_width_from_a_wide_book_is_not_applied_to_a_tight_one(tick_model):
+    stream, forecasts = SeriesSet(tick_model.pipeline), {}
+    for i, spread in enumerate([0.25] * 500 + [1.0] * 500):
+        stream.absorb_tick("DEMO", i * SECOND + 2**60, bid := 5000 + i % 7 * 0.25, bid + spread, 5, 9)
+        for width in (1.0, 0.0) if i % 500 == 499 else ():
+            stream["DEMO"].struct.tracker.state.log_width[:] = width
+            forecasts[spread, width] = bytes(stream.forecast("DEMO"))
+    assert forecasts[0.25, 1.0] == forecasts[0.25, 0.0] and forecasts[1.0, 1.0] != forecasts[1.0, 0.0]
+
+
 def test_int8_is_close_to_fp32(tick_model, quotes):
     int8, fp32 = (tick_model.predict(quotes[-3000:], TEST, precision=p)["p_up"] for p in ("int8", "fp32"))
     assert 0 < (int8 - fp32).abs().max() < 0.03

@@ -177,11 +177,11 @@ def _project(tracker: Tracker, values: F64, rate: F64, count: int) -> None:
 
 
 @kernel
-def calibrate(tracker: Tracker, column: int, raw: F32, out: F64) -> None:
+def calibrate(tracker: Tracker, column: int, raw: F32, widened: bool, out: F64) -> None:
     """Write the quantiles to serve for the network's `raw[level]`."""
     constants, levels = tracker.constants, tracker.constants.levels
     median, temperature = 1.0 * raw[constants.center], constants.temperature[column]
-    if tracker.state.log_width[column]:
+    if widened and tracker.state.log_width[column]:
         temperature *= math.exp(tracker.state.log_width[column])
     shift, offset = shifted(constants.shift, column * levels), shifted(tracker.state.offset, column * levels)
     for k in range(levels):

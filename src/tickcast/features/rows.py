@@ -16,6 +16,7 @@ DUPLICATE, LATE, OFF_GRID, FINER, COARSER, UNCOVERED = range(-6, -12, -1)
 # What a row is to the network, as bits: it has a value to forecast from, the encoder takes it, and online
 # calibration follows its forecast. Every bar is all three; most ticks are only the first.
 ORIGIN, ENCODED, TRACKED = 1, 2, 4
+TIGHT = 8  # a book that is one tick wide, where calibration neither learns a width nor applies one
 
 # The measures of a row that outcomes are made of.
 LAST, LOW, HIGH, SQUARED_RETURN, VOLUME = range(5)

@@ -8,7 +8,7 @@ from tickcast.features.outcomes import Outcomes
 from tickcast.features.rows import MEASURES, SCALES, Row
 from tickcast.features.units import Origins
 
-FORECAST, LEARNS, DOUBTED = 8, 16, 32  # an origin's flags, beside the kind's own
+FORECAST, LEARNS, DOUBTED = 16, 32, 64  # an origin's flags, beside the kind's own
 REPLAYED = -1  # the source of a held row that is taken again
 _RUN_VALUES = 1 << 21  # numbers in the largest buffer
 _RUN_ROWS = 8192

@@ -222,6 +222,7 @@ def _serve(series: Series, run: Run, at: int) -> None:
                 series.tracker,
                 column,
                 shifted(run.raw, raw),
+                not run.flags[at] & rows.TIGHT,
                 shifted(run.standardized, column * units.levels),
             )
     out = shifted(run.quantiles, at * units.count * units.horizon * units.levels)
@@ -315,6 +316,6 @@ def step(series: Series, run: Run, count: int) -> int:
         if _can_forecast(series):
             row.time, row.last = series.clock.state.time, pending.state.last
             stamp_steps(series.steps, row)
-            _add_origin(series, run, run.first, FORECAST)
+            _add_origin(series, run, run.first, FORECAST | series.progress.flags & rows.TIGHT)
     _finish(series, run)
     return taken

@@ -79,13 +79,19 @@ def direction_chances(extras: F32) -> tuple[float, float]:
 
 
 @inline
+def is_tight(state: TickState) -> bool:
+    """Whether the book is nearly always one tick wide."""
+    return state.typical_spread < _TIGHT * state.tick
+
+
+@inline
 def mid_grid(state: TickState) -> tuple[float, float]:
     """Where a later mid will be: the spacing of those prices, and how far the next one is from the mid now.
 
     In general that is any half-tick. In a book that is nearly always one tick wide, it is between two ticks.
     """
     half = state.tick / 2
-    if state.typical_spread >= _TIGHT * state.tick:
+    if not is_tight(state):
         return half, half
     return state.tick, state.tick if np.rint(state.spread / state.tick) % 2 else half
 

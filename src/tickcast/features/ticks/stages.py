@@ -7,7 +7,7 @@ from tickcast.compiled.struct import F64
 from tickcast.features import rows
 from tickcast.features.rows import LARGEST, Row
 from tickcast.features.ticks import inputs
-from tickcast.features.ticks.scale import mid_grid, release_variance
+from tickcast.features.ticks.scale import is_tight, mid_grid, release_variance
 from tickcast.features.ticks.state import ASK, ASK_SIZE, BID, BID_SIZE, IS_ROW, PRICE, SIZE, Ticks, take_event
 
 
@@ -40,12 +40,12 @@ def update(ticks: Ticks, row: Row) -> int:
     if not state.continuous:
         return 0
     row.last, row.tick = state.mid, state.tick / 2
+    flags = rows.ORIGIN * (state.mid_time == row.time) | rows.TIGHT * is_tight(state)
     if not encoded:
-        return rows.ORIGIN if state.mid_time == row.time else 0
+        return flags
     inputs.write_row(ticks, row.past)
-    # In a book that is one tick wide, the probabilities place the quantiles, and the width adds nothing.
-    if mid_grid(state)[0] == state.tick or row.time - state.tracked_time < ticks.design.tracking_gap:
-        return rows.ORIGIN | rows.ENCODED
+    if flags & rows.TIGHT or row.time - state.tracked_time < ticks.design.tracking_gap:
+        return flags | rows.ENCODED
     state.tracked_time = row.time
     return rows.ORIGIN | rows.ENCODED | rows.TRACKED
 
