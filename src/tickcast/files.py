@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ def save_tensors(
 
 
 def load_tensors(
-    path: PathLike, kind: str, migrations: Mapping[int, Migration] | None = None
+    path: PathLike, kind: str, migrations: Mapping[int, Migration] = MappingProxyType({})
 ) -> tuple[dict[str, Any], Tensors]:
     """The metadata and tensors of a file of `kind`, once its checksum holds.
 
@@ -136,7 +137,7 @@ def load_tensors(
     if header.pop("sha256", None) != checksum(header, tensors) or not isinstance(header.get("meta"), dict):
         raise ModelError(f"{path} is damaged: its checksum does not match its contents")
     meta = header["meta"]
-    for version in range(header["version"], FORMAT_VERSION) if migrations else ():
+    for version in range(header["version"], FORMAT_VERSION):
         try:
             meta, tensors = migrations[version](meta, tensors)
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -30,6 +30,8 @@ def future_of(folder):
 def pushed(model, stream, data):
     """The forecast after the rows that a snapshot does not hold."""
     rows = model.read(data).slice(HISTORY).with_columns(STAMP)
+    if model.target == "mid":
+        return [stream.push_tick(*row) for row in rows.iter_rows()][-1]
     if model.target == "column":  # its last rows hold only known inputs
         return [stream.push_value(*row[:3]) for row in rows.head(-model.horizon).iter_rows()][-1]
     return [stream.push(*[*row.values()][:8], inputs=row) for row in rows.iter_rows(named=True)][-1]
@@ -38,16 +40,18 @@ def pushed(model, stream, data):
 def assert_close(quantiles, expected):
     """Another CPU may round an activation the other way, so allow a small share of the band."""
     expected = expected.select(QUANTILES).to_numpy()
-    assert (np.abs(quantiles - expected) <= 0.01 * np.ptp(expected, axis=1, keepdims=True)).all()
+    assert (
+        np.abs(quantiles.reshape(expected.shape) - expected) <= 0.01 * np.ptp(expected, axis=1, keepdims=True)
+    ).all()
 
 
 @each_file
 @pytest.mark.parametrize("precision", ["int8", "fp32"])
 def test_a_model_forecasts_as_it_did(folder, precision):
     expected = pl.read_parquet(folder / "forecast.parquet")
-    model = tc.load(folder / "model.safetensors")
+    model, labels = tc.load(folder / "model.safetensors"), expected.select(pl.exclude(pl.Float64))
     table = model.predict(folder / "data.parquet", precision=precision, future=future_of(folder))
-    assert table.select(expected.columns).drop(QUANTILES).equals(expected.drop(QUANTILES))
+    assert table.select(labels.columns).equals(labels)
     assert_close(table.select(QUANTILES).to_numpy(), expected)
 
 
@@ -90,4 +94,4 @@ def test_a_checkpoint_of_version_1_resumes(name, target, tmp_path):
 
 
 def test_each_format_version_has_fixtures():
-    assert {path.name for path in FIXTURES.glob("v*")} >= {f"v{n}" for n in range(1, FORMAT_VERSION)}
+    assert {path.name for path in FIXTURES.glob("v*")} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}

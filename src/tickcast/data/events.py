@@ -114,10 +114,10 @@ def _read_table(item: Any, zone: str | None, daily: bool) -> pl.DataFrame:
 
 def _read_ics(path: Path, zone: str | None, daily: bool) -> pl.DataFrame:
     """Of the BLS's own calendar only CPI, PPI and payrolls are kept: its other releases move no market."""
-    from icalendar import Calendar
+    from icalendar import Calendar, Event
 
     try:
-        entries = Calendar.from_ical(path.read_bytes()).walk("VEVENT")
+        entries = [part for part in Calendar.from_ical(path.read_bytes()).walk() if isinstance(part, Event)]
         starts = [entry.start for entry in entries]
     except ValueError as error:
         raise DataError(f"{path} is not a valid iCalendar file: {str(error)[:200]}") from error

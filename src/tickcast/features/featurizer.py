@@ -1,6 +1,6 @@
 """All the fitted constants that turn rows into network inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -96,7 +96,7 @@ class Featurizer:
     @cached_property
     def places(self) -> dict[str, I64]:
         """For each role, where the network's inputs stand among all that a row has."""
-        users = {
+        users: dict[str, Iterable[int]] = {
             "static": [],
             "historical": self.columns.order,
             "known": range(len(self.columns.known.names)),

@@ -147,7 +147,9 @@ def resolve_outcomes(pending: Pending, row: Row, out: Outcomes) -> None:
     state, table, now = pending.state, pending.table, _period(pending, row.time)
     interval, present = table.interval if given(table) else 0, not math.isnan(row.last)
     if row.elapsed:
-        _decide(pending, row, now - 1, pending.carries and not is_closure(row.elapsed, interval), False, out)
+        _decide(
+            pending, row, now - 1, pending.carries > 0 and not is_closure(row.elapsed, interval), False, out
+        )
     if row.rolled:
         for step in range(row.horizon):
             state.resolved[step] = state.count
