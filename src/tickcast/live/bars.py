@@ -13,12 +13,12 @@ from tickcast.errors import ConfigError, RejectedBar
 from tickcast.files import Tensors
 from tickcast.live.intake import Intake
 from tickcast.live.messages import OK, SUSPECT, Bar, Update, log, status_of
-from tickcast.risk.forecasts import Figures
 
 if TYPE_CHECKING:
     from tickcast.data.bars.builder import BarBuilder
     from tickcast.data.read import Loaded
     from tickcast.live.feed import Feed
+    from tickcast.risk.forecasts import Figures
 
 _BAR_SCHEMAS = {"ohlcv-1h": HOUR, "ohlcv-1m": MINUTE, "ohlcv-1s": SECOND}
 
