@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tickcast.forecaster.forecaster import Forecaster
 
 UNTIL = "2015-01-01"
-STEPS = 300
+STEPS = 120
 EVENTS = 150_000
 _HELD = {"series": ["SP500", "NASDAQ"], "quantity": [2, -1], "multiplier": [50, 20], "currency": "USD"}
 
