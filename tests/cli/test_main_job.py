@@ -34,7 +34,7 @@ def test_fit_predict_and_inspect(run, tmp_path):
     assert run("predict m bars.parquet --since 2025-01-09 -o f.parquet")[0] == 0
     table = pl.read_parquet("f.parquet")
     assert table.equals(tc.load("m").predict("bars.parquet", "2025-01-09"))
-    assert (table.columns[-3:], table["step"].max()) == (["q0.05", "q0.5", "q0.95"], 3)
+    assert (table.columns[-4:], table["step"].max()) == (["q0.05", "q0.5", "q0.95", "suspect"], 3)
     assert len(run("predict m bars.parquet")[1].splitlines()) == 1 + 2 * 3
 
     out = run("inspect m")[1]

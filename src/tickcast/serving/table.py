@@ -61,8 +61,8 @@ def _frame(parts: Sequence[Forecasts], pipeline: Pipeline, returns: bool) -> pl.
             **({} if target is None else {"target": target}),
             "step": np.tile(np.arange(1, horizon + 1, dtype=np.int32), count * len(targets)),
             "time": stamps(times.repeat(len(targets), 0).ravel()),
-            "suspect": joined("suspect")[origin],
             **dict(zip(level_names(pipeline.network.config.levels), columns, strict=True)),
             **dict(zip(extras, joined("extras").reshape(count * horizon, len(extras)).T, strict=True)),
+            "suspect": joined("suspect")[origin],
         }
     )
